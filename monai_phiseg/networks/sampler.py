@@ -1,0 +1,117 @@
+"""Sampling as fast as the device allows."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_weights
+
+from monai_phiseg.networks.base import SamplingNetwork
+from monai_phiseg.networks.blocks import plain
+from monai_phiseg.networks.graphs import Graphed
+from monai_phiseg.networks.precision import fast_dtype, to_channels_last
+
+CPU_ACTIVATIONS = 1 << 22  # a chunk that stays in the processor's cache
+
+
+class Sampler:
+    """`network.sample`, tuned for the device that the network is on.
+
+    It works on a copy with the normalisation folded into the convolutions, in bfloat16 where the hardware has it,
+    channels-last, and in CUDA graphs. The copy is made anew whenever the network's weights have changed.
+
+    Args:
+        network: any network of this package, or its TorchScript export, which is run as it is.
+        dtype: the precision of the convolutions, if not the fastest.
+    """
+
+    def __init__(self, network: SamplingNetwork, dtype: torch.dtype | None = None) -> None:
+        self.network, self.requested_dtype = network, dtype
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Copy the weights again. Only changes that PyTorch does not count, as through `.data`, need this call."""
+        self.weights = [*self.network.buffers(), *self.network.parameters()]
+        self.version = self._version()
+        self.device = self.weights[0].device
+        if isinstance(self.network, torch.jit.ScriptModule):
+            self.dtype, self.fast = torch.float32, self.network
+        else:
+            self.dtype = self.requested_dtype or fast_dtype(self.device)
+            self.fast = _folded(self.network, self.dtype)
+        self.activations = CPU_ACTIVATIONS
+        if self.device.type == "cuda":
+            self.activations = min(1 << 29, torch.cuda.mem_get_info(self.device)[0] // 32)
+        self.graphed = Graphed(self._sample)
+
+    @torch.no_grad()
+    def __call__(
+        self,
+        image: Tensor,
+        num_samples: int = 16,
+        generator: torch.Generator | None = None,
+        temperature: float | list[float] = 1.0,
+        noise: list[Tensor] | None = None,
+    ) -> Tensor:
+        """[B, N, C, ...] float32 logits on the network's device. The arguments are those of `PHiSeg.sample`."""
+        self.follow()
+        image = plain(image).to(self.device)
+        noise = self.fast.prepare_noise(image, num_samples, generator, temperature, noise)
+        out = torch.empty((len(image), noise[0].shape[1], self.fast.out_channels, *image.shape[2:]), device=self.device)
+        for images, samples, logits in self.chunks(image, noise):
+            out[images, samples] = logits
+        return out
+
+    def follow(self) -> None:
+        if self._version() != self.version:
+            self.refresh()
+
+    @torch.no_grad()
+    def chunks(self, image: Tensor, noise: list[Tensor]) -> Iterator[tuple[slice, slice, Tensor]]:
+        """Which images, which samples, and their logits, which last until the next chunk."""
+        size, count = list(image.shape[2:]), noise[0].shape[1]
+        fitting = self.fast.fitting(size, self.activations)
+        per_chunk = -(-count // -(-count // fitting))  # equal chunks, so that few shapes need kernels or graphs
+        step = max(1, fitting // max(count, 4))  # encoding an image takes the memory of a few samples
+        for first in range(0, len(image), step):
+            images = slice(first, first + step)
+            part = image[images].to(self.device, self.dtype)
+            if per_chunk == count:
+                yield images, slice(0, count), self.graphed(part, *(n[images].to(self.device) for n in noise))
+                continue
+            conditions = self._call(self.fast.encode, part)
+            for start in range(0, count, per_chunk):
+                samples = slice(start, min(count, start + per_chunk))
+                chunk = [level[images, samples].to(self.device) for level in noise]
+                yield images, samples, self._call(self.fast.draw, conditions, chunk, size)
+
+    def _sample(self, image: Tensor, *noise: Tensor) -> Tensor:
+        return self._call(self.fast.draw, self._call(self.fast.encode, image), list(noise), list(image.shape[2:]))
+
+    def _call(self, method: Any, *arguments: Any) -> Any:
+        with torch.autocast(self.device.type, enabled=False):
+            return method(*arguments)
+
+    def _version(self) -> tuple:
+        # Fused optimisers and CUDA graphs change weights without counting it, so the last one's values are watched too.
+        changes = sum(0 if weight.is_inference() else weight._version for weight in self.weights)
+        return self.weights[0].data_ptr(), changes, self.weights[-1].flatten()[:16].tolist()
+
+
+@torch.no_grad()
+def _folded(network: SamplingNetwork, dtype: torch.dtype) -> SamplingNetwork:
+    """A copy for sampling only: no posterior, and no batch norm after a convolution."""
+    fast = copy.deepcopy(network, {id(getattr(network, "posterior", None)): None}).float().eval().requires_grad_(False)
+    for block in [module for module in fast.modules() if type(module) is nn.Sequential]:
+        for index in range(len(block) - 1, 0, -1):
+            conv, norm = block[index - 1], block[index]
+            if isinstance(conv, nn.Conv2d | nn.Conv3d) and isinstance(norm, nn.modules.batchnorm._BatchNorm):
+                assert norm.running_mean is not None and norm.running_var is not None
+                conv.weight, conv.bias = fuse_conv_bn_weights(
+                    conv.weight, conv.bias, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
+                )
+                del block[index]
+    to_channels_last(fast.to(dtype), network.spatial_dims)
+    return fast
