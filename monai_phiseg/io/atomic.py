@@ -15,7 +15,7 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     It replaces `path` when the block succeeds, and is removed when it fails. Missing parent folders are created.
     A file never replaces a folder, nor a folder a file.
     """
-    path = Path(path).resolve()
+    path = Path(os.path.normpath(Path(path).absolute()))  # a link is replaced, never what it points to
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = _sibling(path, "partial")
     try:
@@ -28,10 +28,14 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
                     os.fsync(file.fileno())
             temporary.replace(path)
     finally:
-        if temporary.is_dir():
-            shutil.rmtree(temporary, ignore_errors=True)
-        else:
-            temporary.unlink(missing_ok=True)
+        _remove(temporary)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def _sibling(path: Path, role: str) -> Path:
@@ -46,4 +50,4 @@ def _swap_folders(new: Path, path: Path) -> None:
     except BaseException:
         old.rename(path)
         raise
-    shutil.rmtree(old, ignore_errors=True)
+    _remove(old)

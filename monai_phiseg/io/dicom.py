@@ -11,7 +11,7 @@ from monai_phiseg.io.dicom_frames import frames_of
 from monai_phiseg.io.dicom_geometry import stack_frames
 from monai_phiseg.io.dicom_pixels import read_frames
 from monai_phiseg.io.dicom_series import Series, group_series, list_series
-from monai_phiseg.io.guards import blame, damaged, quiet, refusal
+from monai_phiseg.io.guards import blame, damaged, no_image, quiet, refusal
 from monai_phiseg.io.volume import Volume, check_channels, check_size
 
 
@@ -33,7 +33,7 @@ def read_dicom(path: Path, files: Sequence[Path], channels: int | None, series: 
         first = stack.frames[0]
         slices = len(stack.frames) if stack.uneven is None else round(stack.uneven[-1]) + 1
         check_size(path, (*first.shape[::-1], slices))
-        if stack.repeats and not np.array_equal(*map(read_frames, zip(*stack.repeats, strict=True))):
+        if not all(np.array_equal(read_frames([kept]), read_frames([other])) for kept, other in stack.repeats):
             raise refusal(
                 path,
                 "different images lie at the same position, as in several acquisitions, echoes or phases",
@@ -59,11 +59,7 @@ def read_dicom(path: Path, files: Sequence[Path], channels: int | None, series: 
 
 def _choose(path: Path, found: list[Series], selector: str | int | None) -> Series:
     if not found:
-        raise refusal(
-            path,
-            "no scan found (DICOM reports, segmentations, screenshots and localizers are not scans)",
-            "give a DICOM series, or one NIfTI, NRRD, MHA, PNG, TIFF or JPEG file",
-        )
+        raise no_image(path)
     picked = [series for series in found if selector is None or series.matches(selector)]
     if not picked:
         raise refusal(path, f"no series matches {selector!r}", f"pick one of {list_series(found)}")

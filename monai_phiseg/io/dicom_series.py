@@ -94,10 +94,11 @@ def _is_scan(header: pydicom.Dataset) -> bool:
     is_image = "Image Storage" in kind
     if "Storage" in kind and not is_image:
         return False
-    if "Rows" not in header and "PixelData" not in header:
-        if is_image or len(header) == 0:
+    if "PixelData" not in header:
+        if not is_image and len(header) > 0:
+            return False
+        if "SeriesNumber" not in header or "Secondary Capture" in kind:  # too little is left to tell its series
             raise EOFError
-        return False
     if "LOCALIZER" in (header.get("ImageType") or ()) or _LOCALIZER.match(str(header.get("SeriesDescription", ""))):
         return False
     has_position = "ImagePositionPatient" in header or "PerFrameFunctionalGroupsSequence" in header
@@ -119,13 +120,14 @@ def _assign_broken(broken: list[Path], owners: dict[Path, Series | None]) -> lis
     """
     if not broken:
         return []
-    folders: dict[Path, list[Path]] = defaultdict(list)
+    kin: dict[Path, list[Path]] = defaultdict(list)  # by folder, and by pattern of name within it
     for path in sorted(owners, key=_natural):
         if owners[path] is not None:
-            folders[path.parent].append(path)
+            kin[path.parent].append(path)
+            kin[_pattern(path)].append(path)
     orphans: dict[Path, Series] = defaultdict(Series)
     for path in broken:
-        siblings = folders[path.parent]
+        siblings = kin[_pattern(path)] or kin[path.parent]
         at = bisect.bisect(siblings, _natural(path), key=_natural)
         for series in [owners[sibling] for sibling in siblings[max(at - 1, 0) : at + 1]] or [orphans[path.parent]]:
             if series is not None and path not in series.broken:

@@ -10,7 +10,7 @@ from pathlib import Path
 from monai_phiseg.errors import InputError
 from monai_phiseg.io.dicom_series import Series, group_series, list_series
 from monai_phiseg.io.formats import image_suffix
-from monai_phiseg.io.guards import blame, refusal
+from monai_phiseg.io.guards import blame, no_image, refusal
 
 PathLike = str | os.PathLike[str]
 
@@ -50,10 +50,8 @@ def find_scans(paths: PathLike | Iterable[PathLike], series: str | int | None = 
         elif scans := list(_scans(files, root)):
             found += scans
         else:
-            raise _no_image(root)
-    found += _scans(list(dict.fromkeys(loose)), None)  # together, so that `*.dcm` gives a series and not its slices
-    if not found:
-        raise _no_image(roots[0])
+            raise no_image(root)
+    found += _named_files(list(dict.fromkeys(loose)))
 
     found = _without_repeats(found)
     named = zip(_unique_names([scan for scan, _ in found]), (source for _, source in found), strict=True)
@@ -89,8 +87,18 @@ def files_under(root: Path) -> list[Path]:
     return [file for file in files if file.is_file() or not file.exists()]  # a dead link fails its case; a pipe hangs
 
 
-def _no_image(path: Path) -> InputError:
-    return refusal(path, "no image found", "give DICOM series, or NIfTI, NRRD, MHA, PNG, TIFF or JPEG files")
+def _named_files(files: list[Path]) -> list[tuple[Scan, Series | None]]:
+    """The cases among files that were named one by one, taken together so that `series/*` gives one series.
+
+    A file that is no image is a case that fails when read, unless it is clutter beside a series.
+    """
+    found = list(_scans(files, None))
+    claimed = {file for scan, _ in found for file in scan.files}
+    dicom_folders = {file.parent for scan, source in found if source for file in scan.files}
+    strays = [file for file in files if file not in claimed and file.parent not in dicom_folders]
+    if not found and strays:
+        raise no_image(strays[0])
+    return [*found, *((Scan(file.stem, file, (file,)), None) for file in strays)]
 
 
 def _scans(files: list[Path], root: Path | None) -> Iterator[tuple[Scan, Series | None]]:

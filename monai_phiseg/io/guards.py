@@ -25,6 +25,14 @@ def damaged(path: object) -> InputError:
     return refusal(path, "the file is truncated or damaged", "copy or export it again")
 
 
+def no_image(path: object) -> InputError:
+    return refusal(
+        path,
+        "no image found (DICOM reports, segmentations, screenshots and localizers do not count)",
+        "name a DICOM series, or a NIfTI, NRRD, MHA, PNG, TIFF or JPEG file",
+    )
+
+
 @contextmanager
 def blame(path: Path) -> Iterator[None]:
     """Report any failure as a fault of `path`. The library's own words are left out: they can quote the header."""

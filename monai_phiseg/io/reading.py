@@ -29,7 +29,10 @@ def read_scan(source: Scan | PathLike, channels: int | None = None, series: str 
         elif isinstance(source, Scan):
             volume = read_dicom(path, source.files, channels, source.series if series is None else series)
         else:
-            volume = read_dicom(path, files_under(path), channels, series)
+            files = files_under(path)
+            if files and all(map(image_suffix, files)):
+                raise refusal(path, "it is a folder of image files, not a DICOM series", "name one of the files")
+            volume = read_dicom(path, files, channels, series)
         check_affine(path, volume.affine)
         volume.array = finite_values(path, volume.array if channels is not None else volume.array[0])
     return volume

@@ -36,9 +36,9 @@ def write_seg(
     if len(class_names) < 2 or mask.min() < 0 or mask.max() >= len(class_names):
         raise ValueError("`class_names` must name the background and every class of the mask.")
 
-    slices = _source_slices(like)
+    slices, occupied = _source_slices(like), np.asarray(mask.any(axis=(0, 1)))
     # Only the images with something on them are encoded. A SEG needs a frame, so an empty mask keeps the first.
-    used = np.flatnonzero(mask.any(axis=(0, 1))[slices]).tolist() or [0]
+    used = [k for k, z in enumerate(slices) if occupied[z]] or [0]
     with quiet():
         frames = [like.dicom_frames[k] for k in used]
         sources = [source_image(like, frame) for frame in frames]

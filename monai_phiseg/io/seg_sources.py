@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from pydicom import Dataset, FileMetaDataset, config
 from pydicom.datadict import dictionary_VR
-from pydicom.uid import UID, CTImageStorage, ExplicitVRLittleEndian, generate_uid
+from pydicom.uid import UID, SecondaryCaptureImageStorage, ExplicitVRLittleEndian, generate_uid
 from pydicom.valuerep import DA, format_number_as_ds, validate_value
 
 from monai_phiseg.io.dicom_frames import Frame
@@ -37,7 +37,7 @@ def source_image(like: Volume, frame: Frame) -> Dataset:
     if header.PatientSex not in ("M", "F", "O"):
         header.PatientSex = ""
     header.Modality = like.modality or "OT"
-    header.SOPClassUID = CTImageStorage  # any single-frame class; `link_frames` puts the true one in the references
+    header.SOPClassUID = SecondaryCaptureImageStorage  # demands no geometry; `link_frames` restores the true class
     header.SOPInstanceUID = generate_uid(None)
     header.file_meta = FileMetaDataset()
     header.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
@@ -61,17 +61,19 @@ def link_frames(seg: Dataset, like: Volume, frames: dict[str, Frame]) -> None:
     """Point the references of `seg` at the true images and frames. `frames` is keyed by their stand-ins' UIDs."""
 
     def reference(item: Dataset, frame: Frame) -> Dataset:
-        item.ReferencedSOPClassUID = frame.header.get("SOPClassUID") or CTImageStorage
+        item.ReferencedSOPClassUID = frame.header.get("SOPClassUID") or SecondaryCaptureImageStorage
         item.ReferencedSOPInstanceUID = _uid(like, frame.header, "SOPInstanceUID", frame.path.name)
         return item
 
-    for groups in seg.PerFrameFunctionalGroupsSequence:
-        for derivation in groups.get("DerivationImageSequence", ()):
-            for item in derivation.SourceImageSequence:
-                frame = frames[item.ReferencedSOPInstanceUID]
-                reference(item, frame)
-                if "PerFrameFunctionalGroupsSequence" in frame.header:
-                    item.ReferencedFrameNumber = frame.index + 1
+    links = [  # collected first, because segments on one image share their item
+        (item, frames[item.ReferencedSOPInstanceUID])
+        for groups in seg.PerFrameFunctionalGroupsSequence
+        for item in groups.DerivationImageSequence[0].SourceImageSequence
+    ]
+    for item, frame in links:
+        reference(item, frame)
+        if "PerFrameFunctionalGroupsSequence" in frame.header:
+            item.ReferencedFrameNumber = frame.index + 1
     files = {frame.path: frame for frame in like.dicom_frames}.values()
     seg.ReferencedSeriesSequence[0].ReferencedInstanceSequence = [reference(Dataset(), frame) for frame in files]
     seg.SourceImageSequence = [reference(Dataset(), frame) for frame in files]

@@ -67,7 +67,7 @@ def test_real_gantry_tilt():
 
 
 @pytest.mark.parametrize(
-    ("source", "cause"), [("pydicom-data/emri_small.dcm", "no positions"), ("dcmqi/liver.dcm", "no scan")]
+    ("source", "cause"), [("pydicom-data/emri_small.dcm", "no positions"), ("dcmqi/liver.dcm", "no image")]
 )
 def test_public_refusals(source, cause):
     with pytest.raises(InputError, match=cause):
