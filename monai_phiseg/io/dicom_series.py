@@ -95,7 +95,7 @@ def _is_scan(header: pydicom.Dataset) -> bool:
     if "Storage" in kind and not is_image:
         return False
     if "PixelData" not in header:
-        if not is_image and len(header) > 0:
+        if kind and not is_image and len(header) > 0:
             return False
         if "SeriesNumber" not in header or "Secondary Capture" in kind:  # too little is left to tell its series
             raise EOFError

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from pydicom import Dataset, FileMetaDataset, config
 from pydicom.datadict import dictionary_VR
-from pydicom.uid import UID, SecondaryCaptureImageStorage, ExplicitVRLittleEndian, generate_uid
+from pydicom.uid import UID, ExplicitVRLittleEndian, SecondaryCaptureImageStorage, generate_uid
 from pydicom.valuerep import DA, format_number_as_ds, validate_value
 
 from monai_phiseg.io.dicom_frames import Frame

@@ -209,3 +209,13 @@ def test_last_file_cut_anywhere_is_refused(tmp_path, tags, capfd, caplog):
             read_scan(tmp_path)
         assert "secret" not in str(error.value).lower()
     assert capfd.readouterr() == ("", "") and not caplog.records
+
+
+@pytest.mark.parametrize("byte", [133, 145, 152, 159])
+def test_last_file_with_a_garbled_start_is_not_taken_for_clutter(tmp_path, byte):
+    last = write_series(tmp_path, ARRAY)[-1]
+    data = bytearray(last.read_bytes())
+    data[byte] ^= 255
+    last.write_bytes(data)
+    with pytest.raises(InputError, match=r"005\.dcm: .*damaged"):
+        read_scan(tmp_path)
