@@ -1,6 +1,7 @@
 """Several processes under `torchrun`. With one process, each function is the obvious special case."""
 
 import os
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 import torch
@@ -31,3 +32,26 @@ def gather(value: T) -> list[T]:
     if len(values) > 1:
         dist.all_gather_object(values, value)
     return values
+
+
+def shard(items: Sequence[T]) -> Sequence[T]:
+    """This rank's part. No item is repeated to even the parts out."""
+    return items[rank() :: world_size()]
+
+
+def gather_shards(results: list[T]) -> list[T]:
+    """One result per item of `shard`, from all ranks, in the items' order."""
+    parts = gather(results)
+    return [parts[index % len(parts)][index // len(parts)] for index in range(sum(map(len, parts)))]
+
+
+def share(tensors: Iterable[torch.Tensor]) -> None:
+    """Give every rank the first one's values."""
+    for tensor in tensors if world_size() > 1 else ():
+        dist.broadcast(tensor, 0)
+
+
+def say(text: str) -> None:
+    """Print once, not once per rank."""
+    if rank() == 0:
+        print(text, flush=True)

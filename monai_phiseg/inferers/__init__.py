@@ -1,0 +1,3 @@
+from monai_phiseg.inferers.sampling import Drawn, SamplingInferer
+
+__all__ = ["Drawn", "SamplingInferer"]

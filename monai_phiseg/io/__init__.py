@@ -1,14 +1,21 @@
 """Read scans at their true patient position, and write results that lie on them."""
 
 from monai_phiseg.io.atomic import atomic_path
-from monai_phiseg.io.discovery import Scan, find_scans
-from monai_phiseg.io.monai_reader import VolumeReader, read_volume
-from monai_phiseg.io.reading import read_scan
+from monai_phiseg.io.discovery import PathLike, Scan, find_scans
+from monai_phiseg.io.monai_reader import VolumeReader, as_meta_tensor, read_volume
+from monai_phiseg.io.reading import read_channels, read_scan
 from monai_phiseg.io.seg import write_seg
-from monai_phiseg.io.volume import MAX_VOXELS, Volume
+from monai_phiseg.io.seg_reading import is_seg, read_seg
+from monai_phiseg.io.volume import ANY_CHANNELS, MAX_VOXELS, Volume
 from monai_phiseg.io.writing import write_image
 
 __all__ = [
+    "PathLike",
+    "ANY_CHANNELS",
+    "as_meta_tensor",
+    "is_seg",
+    "read_channels",
+    "read_seg",
     "MAX_VOXELS",
     "Scan",
     "Volume",

@@ -1,5 +1,6 @@
 """Outputs that appear whole or not at all."""
 
+import glob
 import os
 import secrets
 import shutil
@@ -29,6 +30,12 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
             temporary.replace(path)
     finally:
         _remove(temporary)
+
+
+def remove_leftovers(path: Path) -> None:
+    """Remove what killed attempts to write `path` have left beside it."""
+    for leftover in path.parent.glob(f".partial-????????-{glob.escape(path.name[-50:])}"):
+        _remove(leftover)
 
 
 def _remove(path: Path) -> None:

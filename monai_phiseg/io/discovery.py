@@ -54,7 +54,7 @@ def find_scans(paths: PathLike | Iterable[PathLike], series: str | int | None = 
     found += _named_files(list(dict.fromkeys(loose)))
 
     found = _without_repeats(found)
-    named = zip(_unique_names([scan for scan, _ in found]), (source for _, source in found), strict=True)
+    named = zip(unique_names([scan for scan, _ in found]), (source for _, source in found), strict=True)
     if series is None:
         return [scan for scan, _ in named]
     available = [source for _, source in found if source]
@@ -142,7 +142,7 @@ def _safe(name: str) -> str:
     return f"scan_{name}" if re.fullmatch(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\..*)?", name) else name
 
 
-def _unique_names(scans: list[Scan]) -> list[Scan]:
+def unique_names(scans: list[Scan]) -> list[Scan]:
     """Tell equal names apart by the folders that differ, then by a count. Neither depends on the inputs' order."""
     names = [_safe(scan.name) for scan in scans]
     clashes: dict[str, list[int]] = {}

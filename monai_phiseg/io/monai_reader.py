@@ -10,8 +10,7 @@ from monai.data.meta_tensor import MetaTensor
 from monai.utils.enums import MetaKeys, SpaceKeys
 
 from monai_phiseg.io.discovery import PathLike, Scan
-from monai_phiseg.io.guards import refusal
-from monai_phiseg.io.reading import read_scan
+from monai_phiseg.io.reading import read_channels, read_scan
 from monai_phiseg.io.volume import Volume
 
 
@@ -20,7 +19,10 @@ def read_volume(path: Scan | PathLike, channels: int | None = None, series: str 
 
     The arguments are those of `read_scan`. The meta holds `filename_or_obj`, `modality`, `source_format` and `notes`.
     """
-    volume = read_scan(path, channels, series)
+    return as_meta_tensor(read_scan(path, channels, series))
+
+
+def as_meta_tensor(volume: Volume) -> MetaTensor:
     meta = _meta(volume)
     meta[MetaKeys.AFFINE] = torch.from_numpy(volume.affine)
     return MetaTensor(torch.from_numpy(volume.array.astype(np.float32, copy=False)), meta=meta)
@@ -30,7 +32,7 @@ class VolumeReader(ImageReader):
     """`read_scan` for `LoadImage(reader=VolumeReader())`. A list of files on one grid is stacked as channels.
 
     Args:
-        channels: the number of channels that each file must have.
+        channels: the number of channels that the file, or the list, must have.
         series: the number, UID or description of the series to read from a folder that holds several.
     """
 
@@ -49,13 +51,8 @@ class VolumeReader(ImageReader):
 
     def get_data(self, img: Sequence[PathLike]) -> tuple[np.ndarray, dict[str, Any]]:
         """Read the files that `read` collected."""
-        first, *others = (read_scan(path, self.channels, self.series) for path in img)
-        for other in others:
-            if other.shape != first.shape or not np.allclose(other.affine, first.affine, rtol=0, atol=1e-3):
-                raise refusal(other.path, f"its grid differs from that of {first.path}", "resample it to that grid")
-        if others:
-            first.array = np.concatenate([volume.array.reshape(-1, *first.shape) for volume in (first, *others)])
-        return first.array, _meta(first)
+        volume = read_channels(img, self.channels, self.series)
+        return volume.array, _meta(volume)
 
 
 def _meta(volume: Volume) -> dict[str, Any]:

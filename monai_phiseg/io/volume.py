@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 SourceFormat = Literal["dicom", "nifti", "itk", "picture"]
 
 MAX_VOXELS = 1024 * 1024 * 2048
+ANY_CHANNELS = 0
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
@@ -49,6 +50,14 @@ class Volume:
         """The size of the grid, (X, Y, Z)."""
         return self.array.shape[-3:]
 
+    @property
+    def oriented(self) -> bool:
+        """Whether the file says which way the patient lies."""
+        header, frames = self.nifti_header, self.dicom_frames
+        if header is not None:
+            return bool(header["sform_code"] or header["qform_code"])
+        return frames[0].position is not None if frames else self.source_format != "picture"
+
 
 def check_size(path: Path, shape: Sequence[int]) -> None:
     """Refuse, before any voxel is read, a shape that is empty or too large."""
@@ -65,7 +74,7 @@ def check_channels(path: Path, found: int, channels: int | None, what: str = "a 
         raise refusal(
             path, f"it is {what} with {found} channels", f"save one as its own file, or declare channels={found}"
         )
-    if channels is not None and found != channels:
+    if channels and found != channels:
         cause = f"it is {what} with {found} channels" if found > 1 else "it has 1 channel"
         raise refusal(path, f"{cause}, not the {channels} expected", "give an image with the channels expected")
 

@@ -131,7 +131,9 @@ class PHiSegLoss(nn.Module):
             counted = mask[:, 1:].flatten(1).amax(1)
             total = -torch.special.log_ndtr(_presence_score(result) * (2 * counted - 1)).mean()
 
-        supervised = zip(result.logits if self.deep_supervision else result.logits[:1], network.logit_strides, strict=False)
+        supervised = zip(
+            result.logits if self.deep_supervision else result.logits[:1], network.logit_strides, strict=False
+        )
         target, reached, errors = mask, [1] * network.spatial_dims, []
         for logits, factor in supervised:
             target, reached = pool(target, [a // b for a, b in zip(factor, reached, strict=True)]), factor
@@ -148,9 +150,16 @@ class PHiSegLoss(nn.Module):
             total = total + weight * terms[f"kl_{level}"]
         return total
 
-    def _energy(self, network: SamplingNetwork, result: TrainingPass, raters: Tensor, weights: Tensor, found: Tensor) -> Tensor:
+    def _energy(
+        self, network: SamplingNetwork, result: TrainingPass, raters: Tensor, weights: Tensor, found: Tensor
+    ) -> Tensor:
         logits = result.logits[0][:, 1 : 1 + self.energy_samples]
-        samples = (logits.sigmoid() if logits.shape[2] == 1 else with_background(logits).softmax(2)[:, :, 1:]).flatten(3)
+        samples = (logits.sigmoid() if logits.shape[2] == 1 else with_background(logits).softmax(2)[:, :, 1:]).flatten(
+            3
+        )
+        # Whole masks go forward and the probabilities' gradients go back. Soft masks alone would hide faint specks.
+        ranked = with_background(logits).flatten(3)
+        samples = samples + ((ranked[:, :, 1:] == ranked.amax(2, keepdim=True)).float() - samples).detach()
         if not network.presence:
             return energy_score(samples, raters, weights).mean()
         # The score splits into the outlines' part and the squared error of the chance of finding anything, which is
@@ -163,7 +172,9 @@ class PHiSegLoss(nn.Module):
         if isinstance(self.level_weights, str):
             return [LEVEL_WEIGHT_BASES[self.level_weights] ** level for level in range(levels)]
         if len(self.level_weights) != levels:
-            raise InputError(f"level_weights has {len(self.level_weights)} values, but there are {levels} latent levels")
+            raise InputError(
+                f"level_weights has {len(self.level_weights)} values, but there are {levels} latent levels"
+            )
         return self.level_weights
 
 

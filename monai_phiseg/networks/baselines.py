@@ -49,7 +49,8 @@ class ProbabilisticUNet(SamplingNetwork):
         self.down = nn.ModuleList(encoder_levels(pyramid, in_channels, paper.ENCODER_CONVS))
         self.grow = nn.ModuleList(upsample(pyramid.strides[level], smooth=True) for level in finer)
         self.up = nn.ModuleList(
-            convs(spatial_dims, widths[level] + widths[level + 1], widths[level], paper.ENCODER_CONVS) for level in finer
+            convs(spatial_dims, widths[level] + widths[level + 1], widths[level], paper.ENCODER_CONVS)
+            for level in finer
         )
         self.prior = GlobalLatent(pyramid, in_channels, latent_channels)
         self.posterior = GlobalLatent(pyramid, in_channels + out_channels, latent_channels)
@@ -103,7 +104,9 @@ class DeterministicUNet(SamplingNetwork):
         super().__init__(spatial_dims, in_channels, out_channels)
         pyramid = Pyramid(spatial_dims, channels, paper.CHANNELS, strides, width)
         steps: list = [tuple(stride) for stride in pyramid.strides]
-        self.unet = UNet(spatial_dims, in_channels, out_channels - 1, pyramid.channels, steps, num_res_units=2, norm="batch")
+        self.unet = UNet(
+            spatial_dims, in_channels, out_channels - 1, pyramid.channels, steps, num_res_units=2, norm="batch"
+        )
         self.multiple = pyramid.factor(pyramid.coarsest)
 
     def encode_image(self, image: Tensor) -> list[Tensor]:

@@ -1,0 +1,44 @@
+# The model is the one that configs/inference.yaml in bundle_root defines.
+imports:
+  - $from monai_phiseg.engines import workflows
+  - $from monai_phiseg.networks.precision import default_device
+
+bundle_root: null  # a trained bundle; by default the one that holds this file
+datalist: null  # a datalist, a CSV file or a folder of cases
+dataset_dir: null  # a folder of cases; beside a datalist, the base of its paths
+output_dir: null
+overwrite: false
+device: $default_device()
+seed: 0
+split: test
+num_samples: 100
+levels: false
+
+network: $@network_def.to(@device)
+segmenter:
+  _target_: monai_phiseg.engines.Segmenter
+  network: "@network"
+  preprocessing: "@preprocessing"
+  inferer: "@inferer"
+  postprocessing: "@postprocessing"
+  labels: "@labels"
+  class_names: "@class_names"
+  modality: "@modality"
+model:
+  _target_: monai_phiseg.engines.TrainedModel
+  root: "@bundle_root"
+data: null
+evaluator:
+  _target_: monai_phiseg.engines.Evaluator
+  segmenter: "@segmenter"
+  model: "@model"
+  data: "@data"
+  output_dir: "@output_dir"
+  split: "@split"
+  num_samples: "@num_samples"
+  seed: "@seed"
+  levels: "@levels"
+  overwrite: "@overwrite"
+
+run:
+  - $workflows.evaluate()

@@ -1,0 +1,165 @@
+# A setting that is null is derived from the data and the device. Training prints that plan.
+imports:
+  - $from monai_phiseg.engines import workflows
+  - $from monai_phiseg.networks.precision import default_device
+
+bundle_root: null
+datalist: null  # a datalist, a CSV file or a folder of cases
+dataset_dir: null  # a folder of cases; beside a datalist, the base of its paths
+output_dir: null
+overwrite: false
+start_from: null  # a trained bundle to begin with
+device: $default_device()
+seed: 0
+memory_gb: 2  # of the host, for the preprocessed cases; the rest go to cache_dir
+cache_dir: $str(@output_dir) + '/training/cache'
+
+epochs: null
+steps_per_epoch: null
+batch_size: null
+learning_rate: 0.008
+flip_axes: null
+quarter_turns: null
+one_rater: false
+val_interval: null
+val_samples: 16
+ddp: {}
+
+# The model. It is the same in inference.yaml.
+spatial_dims: null
+in_channels: null
+labels: null  # each class's value in the masks, background first
+class_names: null
+modality: null  # CT or MR; "" takes any
+intensity: null  # the transform that scales the image
+axcodes: null  # where the axes run; a 2D model takes slices along the last
+spacing: null  # per axis: mm, [smallest, largest], or null to keep it
+crop_size: null  # for a model that outlines one object: the pixels kept around the point; [] for whole images
+needs_point: false
+patch_size: null
+strides: null
+presence: null
+
+network_def:
+  _target_: monai_phiseg.PHiSeg
+  spatial_dims: $@spatial_dims or 2
+  in_channels: $@in_channels or 1
+  out_channels: $len(@labels or [0, 1])
+  strides: "@strides"
+  presence: $bool(@presence)
+preprocessing:
+  _target_: Compose
+  transforms:
+    - _target_: LoadImaged
+      keys: image
+      reader: {_target_: monai_phiseg.io.VolumeReader, channels: "@in_channels"}
+    - _target_: EnsureChannelFirstd
+      keys: image
+    - _target_: monai_phiseg.transforms.LoadRatersd
+      keys: label
+      labels: "@labels"
+      allow_missing_keys: true
+    - _target_: monai_phiseg.transforms.ToModelGridd
+      keys: [image, label]
+      axcodes: "@axcodes"
+      spacing: "@spacing"
+      crop_size: "@crop_size"
+      needs_point: "@needs_point"
+      allow_missing_keys: true
+    - "@intensity"
+inferer:
+  _target_: monai_phiseg.SamplingInferer
+  roi_size: "@patch_size"
+  centre_only: $bool(@crop_size)
+  seed: 0
+postprocessing:
+  _target_: Compose
+  transforms:
+    - _target_: monai_phiseg.transforms.KeepAtPointd
+      _disabled_: $not @crop_size
+      keys: pred
+    - _target_: monai_phiseg.transforms.ToSourceGridd
+      keys: pred
+    - _target_: monai_phiseg.transforms.SummariseSamplesd
+      num_classes: $len(@labels)
+      given_found: $bool(@crop_size)
+
+network: $@network_def.to(@device)
+segmenter:
+  _target_: monai_phiseg.engines.Segmenter
+  network: "@network"
+  preprocessing: "@preprocessing"
+  inferer: "@inferer"
+  postprocessing: "@postprocessing"
+  labels: "@labels"
+  class_names: "@class_names"
+  modality: "@modality"
+loss:
+  _target_: monai_phiseg.PHiSegLoss
+  per: foreground
+  elbo_weight: 0.1
+  energy_weight: 1.0
+  energy_samples: 3
+optimizer:
+  _target_: monai_phiseg.engines.Muon
+  params: $@network.parameters()
+  lr: "@learning_rate"
+  betas: [0.9, 0.99]
+  weight_decay: 0.1
+  fused: true
+augment:
+  _target_: monai_phiseg.transforms.BatchAugment
+  patch_size: "@patch_size"
+  flip_axes: "@flip_axes"
+  quarter_turns: "@quarter_turns"
+  degrees: $45 if @quarter_turns else 15
+
+train:
+  dataset: {_target_: Dataset, data: null, transform: "@preprocessing"}
+  store:
+    _target_: monai_phiseg.data.CaseStore
+    dataset: "@train#dataset"
+    spatial_dims: "@spatial_dims"
+    memory_gb: "@memory_gb"
+    cache_dir: "@cache_dir"
+  dataloader:
+    _target_: monai_phiseg.data.PatchLoader
+    store: "@train#store"
+    augment: "@augment"
+    device: "@device"
+    batch_size: "@batch_size"
+    steps_per_epoch: "@steps_per_epoch"
+    centred: $bool(@crop_size)
+    decoy_share: $0.125 * @needs_point
+    one_rater: "@one_rater"
+  step:
+    _target_: monai_phiseg.engines.TrainStep
+    network: "@network"
+    loss: "@loss"
+    optimizer: "@optimizer"
+    augment: "@augment"
+    ddp: "@ddp"
+  inferer: "@inferer"
+  handlers:
+    - _target_: monai_phiseg.engines.Progress
+      log_dir: $str(@output_dir) + '/training/logs'
+  trainer:
+    _target_: monai_phiseg.engines.PHiSegTrainer
+    max_epochs: "@epochs"
+    train_data_loader: "@train#dataloader"
+    step: "@train#step"
+    validate: "@validate#evaluator"
+    val_interval: "@val_interval"
+    checkpoint: $str(@output_dir) + '/training/checkpoint.pt'
+    seed: "@seed"
+    train_handlers: "@train#handlers"
+validate:
+  dataset: {_target_: Dataset, data: null}
+  evaluator:
+    _target_: monai_phiseg.engines.Validator
+    segmenter: "@segmenter"
+    dataset: "@validate#dataset"
+    num_samples: "@val_samples"
+
+run:
+  - $workflows.train()

@@ -1,0 +1,5 @@
+import sys
+
+from monai_phiseg.cli import main
+
+sys.exit(main())

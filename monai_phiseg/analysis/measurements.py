@@ -1,0 +1,54 @@
+"""Volume and longest axial diameter, on any grid."""
+
+import nibabel as nib
+import numpy as np
+from scipy import ndimage
+
+_ANGLES = np.linspace(0, np.pi, 90, endpoint=False)  # a diameter comes out at most 0.015% short
+_IN_PLANE = np.zeros((3, 3, 3), bool)
+_IN_PLANE[1] = True
+
+
+def volume(mask: np.ndarray, affine: np.ndarray) -> float:
+    return float(np.count_nonzero(mask) * abs(np.linalg.det(affine[:3, :3])))
+
+
+def slice_axis(affine: np.ndarray, shape: tuple[int, ...]) -> int:
+    """The axis across the most nearly axial planes; for a single slice, the axis across that slice."""
+    return shape.index(1) if shape.count(1) == 1 else int(np.flatnonzero(nib.io_orientation(affine)[:, 0] == 2)[0])
+
+
+def diameter(mask: np.ndarray, affine: np.ndarray, axis: int = 2) -> float:
+    """The longest distance within one connected region of one slice across `axis`.
+
+    The outline runs through the middles of the pixels' outer edges, as marching squares draws it.
+    """
+    slices = np.moveaxis(mask, axis, 0)
+    slices = np.ascontiguousarray(slices[slices.any((1, 2))], dtype=bool)
+    if not slices.size:
+        return 0.0
+    ends = slices.copy()  # only the ends of a row can be a region's extremes
+    ends[:, :, 1:-1] &= ~(slices[:, :, :-2] & slices[:, :, 2:])
+    where = np.unravel_index(np.flatnonzero(ends), ends.shape)
+    regions = ndimage.label(slices, _IN_PLANE)[0][where]
+    order = np.argsort(regions, kind="stable")
+    first = np.flatnonzero(np.diff(regions[order], prepend=0))
+    plane = np.linalg.qr(np.delete(affine[:3, :3], axis, axis=1), mode="r")  # a pixel's edges in the plane, in mm
+    steps = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], axis=1) @ plane
+    pixels = np.stack(where[1:])[:, order].astype(np.float32)
+    longest = 0.0
+    for part in np.array_split(steps.astype(np.float32), 1 + pixels.size // 200_000):
+        along = part @ pixels
+        spans = np.maximum.reduceat(along, first, axis=1) - np.minimum.reduceat(along, first, axis=1)
+        longest = max(longest, (spans + np.abs(part).max(1, keepdims=True)).max(initial=0))
+    return float(longest)
+
+
+def measure(masks: np.ndarray, affine: np.ndarray, axis: int, num_classes: int) -> dict[str, np.ndarray]:
+    """Each measurement of [N, X, Y, Z] label maps, as [C-1, N]. It is 0 where a class is absent."""
+    values = np.zeros((2, num_classes - 1, len(masks)))
+    for number, mask in enumerate(masks):
+        for index in range(1, num_classes):
+            member = mask == index
+            values[:, index - 1, number] = volume(member, affine), diameter(member, affine, axis)
+    return {"volume": values[0], "diameter": values[1]}

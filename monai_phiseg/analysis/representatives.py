@@ -1,0 +1,33 @@
+"""How far samples lie from each other, and which few stand for many."""
+
+import torch
+from torch import Tensor
+
+from monai_phiseg.metrics.functional import mean_within, pairwise_iou
+from monai_phiseg.transforms.grid import bounding_box
+
+
+def distances(samples: Tensor, num_classes: int) -> Tensor:
+    """[N, N]: 1 - IoU between [N, ...] label maps."""
+    part = samples[(slice(None), *bounding_box(samples))]
+    in_memory_order = sorted(range(1, part.dim()), key=part.stride, reverse=True)
+    return 1 - pairwise_iou(part.permute(0, *in_memory_order)[None], num_classes)[0]
+
+
+def disagreement(samples: Tensor, num_classes: int = 2) -> float:
+    """The mean distance between two different samples. Cases are ranked for review by it."""
+    return float(mean_within(distances(samples, num_classes)[None], unbiased=True))
+
+
+def representative_samples(samples: Tensor, count: int, num_classes: int = 2) -> list[int]:
+    """The indices of `count` of the [N, ...] label maps, picked greedily to stay closest to all in energy distance.
+
+    They are for showing to people. Never score them: they are not independent.
+    """
+    distance = distances(samples, num_classes)
+    chosen: list[int] = []
+    for size in range(1, min(count, len(distance)) + 1):
+        cost = distance.mean(1) - distance[:, chosen].sum(1) / size
+        cost[chosen] = torch.inf
+        chosen.append(int(cost.argmin()))
+    return chosen

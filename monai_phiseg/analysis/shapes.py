@@ -1,0 +1,38 @@
+"""Whether masks look like outlines. GED hardly sees specks and frayed edges."""
+
+import numpy as np
+from scipy import ndimage
+
+
+def shape_statistics(masks: np.ndarray) -> dict[str, float]:
+    """Sums over [N, ...] label maps that are padded by background wherever they do not touch the image's edge.
+
+    `found` counts the masks that are not empty, `components` their connected regions (diagonal neighbours join), and
+    `perimeter` their voxel faces between different classes. `area_spread` is the sizes' standard deviation.
+    """
+    masks = np.ascontiguousarray(masks)
+    together = np.zeros((3,) * masks.ndim, bool)
+    together[1] = True
+    areas = np.count_nonzero(masks.reshape(len(masks), -1), axis=1)
+    filled = masks[areas > 0]
+    return {
+        "masks": len(masks),
+        "found": len(filled),
+        "components": ndimage.label(filled, together)[1] if len(filled) else 0,
+        "perimeter": sum(np.count_nonzero(np.diff(filled, axis=axis)) for axis in range(1, masks.ndim)),
+        "area_spread": float(areas.std(ddof=1)) if len(masks) > 1 else np.nan,
+    }
+
+
+def pool_shapes(images: list[dict[str, float]]) -> dict[str, float]:
+    """Means over images. Each image's masks count as one, however many there are; empty masks have no shape."""
+    found = sum(image["found"] / image["masks"] for image in images)
+    spreads = [image["area_spread"] for image in images if image["masks"] > 1]
+    return {
+        "empty": 1 - found / len(images),
+        **{
+            name: sum(image[name] / image["masks"] for image in images) / found if found else np.nan
+            for name in ("components", "perimeter")
+        },
+        "area_spread": float(np.mean(spreads)) if spreads else np.nan,
+    }

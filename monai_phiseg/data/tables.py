@@ -1,0 +1,129 @@
+"""CSV files as spreadsheets save them: a data set, or the points of a cohort."""
+
+import csv
+import io
+import itertools
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from monai_phiseg.data.cases import SPLIT_NAMES, Case, DataSet, resolve
+from monai_phiseg.errors import InputError
+
+_KINDS = {
+    "image": r"(image|img|scan|channel)s?(path|file|filename)?\d*|path|file|filename",
+    "label": r"(label|mask|seg|segmentation|annotation)s?(path|file|filename)?\w?\d*|(rater|reader|expert|annotator)\w?\d+",
+    "patient": r"(patient|subject|participant)(id|name|number|no)?",
+    "split": r"split|set|subset|partition",
+    "case": r"(case|nodule|lesion)(id|name)?|name|id",
+    **{axis: rf"(point|ras)?{axis}(mm)?" for axis in "ras"},
+}
+_EXTRA = re.compile(r"#|(sum|total|grand total)\b", re.IGNORECASE)
+Row = dict[str, list[str]]
+
+
+def kind_of(name: str) -> str | None:
+    """What a column or a key holds, whatever its case, spaces and punctuation."""
+    plain = re.sub(r"[\W_]", "", name.lower())
+    return next((kind for kind, pattern in _KINDS.items() if re.fullmatch(pattern, plain)), None)
+
+
+def read_rows(path: Path, needed: list[set[str]], example: str) -> Iterator[tuple[str, Row]]:
+    """Each row's place, for messages, and its filled cells by kind. The header has one kind of each set in `needed`."""
+    try:
+        lines = io.StringIO(path.read_text(encoding="utf-8-sig")).readlines()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}; check the path") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: it is not UTF-8 text; save it as 'CSV UTF-8'") from error
+    try:
+        for start, delimiter in itertools.product(range(min(len(lines), 50)), ",;\t|"):
+            reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+            header = [cell.strip() for cell in next(csv.reader([lines[start]], delimiter=delimiter))]
+            kinds = [kind_of(cell) for cell in header]
+            if all(options & set(kinds) for options in needed):
+                break
+        else:
+            raise InputError(f"{path}: no row names the columns; begin with a header such as '{example}'")
+        for kind in ("patient", "split", "r", "a", "s"):
+            if kinds.count(kind) > 1:
+                raise InputError(f"{path}: {kinds.count(kind)} columns give '{kind}'; keep one")
+        for cells in reader:
+            cells, place = [cell.strip() for cell in cells], f"{path}, line {start + reader.line_num}"
+            filled = [cell for cell in cells if cell]
+            if not filled or cells == header or (len(filled) == 1 and _EXTRA.match(filled[0])):
+                continue
+            if any(cells[len(header) :]):
+                raise InputError(f"{place}: it has more cells than the header; quote a cell that holds '{delimiter}'")
+            row: Row = {}
+            for kind, cell in zip(kinds, cells, strict=False):
+                if kind and cell:
+                    row.setdefault(kind, []).append(cell)
+            yield place, row
+    except csv.Error as error:
+        raise InputError(f"{path}: it is not a valid CSV file ({error}); save it as 'CSV UTF-8'") from error
+
+
+def parse_point(values: list, place: str) -> tuple[float, ...]:
+    """Three coordinates in mm, from numbers or from text with a decimal point or comma."""
+    point = []
+    for value in values:
+        text = str(value).strip().removesuffix("mm").replace("−", "-")
+        if re.fullmatch(r"[-+]?[1-9],\d{3}", text):
+            raise InputError(
+                f"{place}: '{value}' could hold a decimal comma or a thousands separator; use a decimal point"
+            )
+        try:
+            point.append(float(text.replace(",", ".")))
+        except ValueError:
+            point.append(math.nan)
+    if len(point) != 3 or not all(map(math.isfinite, point)):
+        raise InputError(f"{place}: the point {values} is not three numbers; give R, A and S in mm")
+    return tuple(point)
+
+
+def _point_of(row: Row, place: str) -> tuple[float, ...]:
+    return parse_point([row.get(axis, [""])[0] for axis in "ras"], place)
+
+
+def read_points(path: Path) -> list[tuple[Path, tuple[float, ...]]]:
+    """The scans and points of a cohort. A scan is a file or a DICOM folder, relative to the table."""
+    found = []
+    for place, row in read_rows(path, [{"case", "image"}, {"r"}, {"a"}, {"s"}], "case,r,a,s"):
+        if not (scan := row.get("image") or row.get("case")):
+            raise InputError(f"{place}: it names no case; give the scan's path")
+        found.append((resolve(scan[0], path.parent), _point_of(row, place)))
+    if not found:
+        raise InputError(f"{path}: it has no row below its header; add one per case")
+    return list(dict.fromkeys(found))
+
+
+def read_table(path: Path) -> DataSet:
+    """A data set with one row per case, or one per mask. Rows with the same image and point are one case."""
+    cases: dict[tuple, Case] = {}
+    for place, row in read_rows(path, [{"image"}, {"label"}], "image,label,patient"):
+        if "image" not in row or "label" not in row:
+            raise InputError(f"{place}: it lacks an image or a mask; fill in both, or remove the row")
+        split = row.get("split", [""])[0]
+        if split and split.lower() not in SPLIT_NAMES:
+            raise InputError(f"{place}: the split is '{split}'; use training, validation or test")
+        case = Case(
+            *(tuple(resolve(cell, path.parent) for cell in row[kind]) for kind in ("image", "label")),  # type: ignore[arg-type]
+            patient=row.get("patient", [""])[0],
+            split=SPLIT_NAMES.get(split.lower(), ""),
+            point=_point_of(row, place) if row.keys() & set("ras") else None,
+        )
+        earlier = cases.setdefault((case.images, case.point), case)
+        if len({case.patient, earlier.patient} - {""}) > 1 or len({case.split, earlier.split} - {""}) > 1:
+            raise InputError(
+                f"{place}: an earlier row gives {case.images[0].name} another patient or split; make them agree"
+            )
+        cases[case.images, case.point] = replace(
+            earlier,
+            labels=tuple(dict.fromkeys(earlier.labels + case.labels)),
+            patient=earlier.patient or case.patient,
+            split=earlier.split or case.split,
+        )
+    return DataSet(path, list(cases.values()))

@@ -1,0 +1,139 @@
+"""A bundle's config while it runs: checked for settings that nothing reads, and completed from a trained model."""
+
+import copy
+import difflib
+import inspect
+import math
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+from monai.bundle import ConfigParser, ConfigWorkflow, ReferenceResolver
+
+from monai_phiseg.engines.model import TEMPLATE
+from monai_phiseg.errors import InputError
+
+# Everything that these refer to, directly or not, defines a trained model.
+MODEL_ROOTS = ("network_def", "preprocessing", "inferer", "postprocessing", "class_names", "modality")
+# MONAI's own entry points, and what its experiment tracking adds.
+_MONAI_KEYS = {"_meta_", "initialize", "run", "finalize", "imports", "save_execute_config", "displayable_configs"}
+_COUNTS = ("epochs", "steps_per_epoch", "batch_size", "val_interval", "num_samples", "val_samples", "interval_samples")
+_CHOICES = {
+    "spatial_dims": (2, 3),
+    **dict.fromkeys(("overwrite", "levels", "presence", "needs_point", "one_rater"), (False, True)),
+}
+
+
+def running_workflow() -> ConfigWorkflow:
+    """The workflow whose `run` called us. MONAI gives a config's expressions no other way to see the whole config."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        if isinstance(frame.f_locals.get("self"), ConfigWorkflow):
+            return frame.f_locals["self"]
+        frame = frame.f_back
+    raise RuntimeError("this function is for the `run` section of a bundle's config")
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    try:
+        config = ConfigParser.load_config_file(path)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}; check the path") from error
+    except (ValueError, yaml.YAMLError) as error:
+        raise InputError(f"{path}: it is not a valid .yaml or .json config ({' '.join(str(error).split())})") from error
+    if not isinstance(config, dict):
+        raise InputError(f"{path}: it holds no settings; write one 'name: value' per line")
+    return config
+
+
+def template(name: str) -> dict[str, Any]:
+    return read_config(TEMPLATE / "configs" / f"{name}.yaml")
+
+
+def reachable(config: dict[str, Any], roots: Iterable[str]) -> list[str]:
+    """The `roots`, and the top-level keys that they refer to, directly or not, in the config's order."""
+    found, waiting = set(), list(roots)
+    while waiting:
+        if (key := waiting.pop()) in config and key not in found:
+            found.add(key)
+            waiting += _references(config[key])
+    return [key for key in config if key in found]
+
+
+def _references(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield from (name.split("::")[0] for name in ReferenceResolver.match_refs_pattern(value))
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _references(item)
+
+
+def model_settings(config: dict[str, Any]) -> dict[str, Any]:
+    return {key: config[key] for key in reachable(config, MODEL_ROOTS)}
+
+
+def adopt_model(config: dict[str, Any], root: Path, defaults: dict[str, Any]) -> None:
+    """Take a trained bundle's definition of the model, wherever `config` has not been changed from `defaults`."""
+    for key, value in model_settings(read_config(root / "configs" / "inference.yaml")).items():
+        if key not in config or (key in defaults and _normal(config[key]) == _normal(defaults[key])):
+            config[key] = copy.deepcopy(value)
+
+
+def _normal(value: Any) -> str:
+    return repr(value).replace("#", "::")
+
+
+def check_settings(config: dict[str, Any], known: dict[str, Any]) -> None:
+    """Refuse a setting that is neither in `known` nor referred to from there, and values that cannot be meant."""
+    read = {*reachable(config, [*known, *_MONAI_KEYS])}
+    unread = [(key, [*known]) for key in config if key not in read]
+    for section in ("train", "validate"):
+        used = [*known.get(section, ()), *_sections(config, section)]
+        unread += [
+            (f"{section}#{key}", [f"{section}#{name}" for name in used])
+            for key in config.get(section, ())
+            if key not in used
+        ]
+    for key, choices in unread:
+        close = difflib.get_close_matches(str(key), choices, n=1)
+        raise InputError(
+            f"nothing reads the setting '{key}'; " + (f"did you mean '{close[0]}'?" if close else "remove it")
+        )
+    for key, value in config.items():
+        if value is None or (isinstance(value, str) and value.startswith(("$", "@"))):
+            continue
+        if key in (*_COUNTS, "seed") and (type(value) is not int or value < int(key != "seed")):
+            raise InputError(f"{key} is {value!r}; use a whole number from {int(key != 'seed')} up")
+        if key in _CHOICES and value not in _CHOICES[key]:
+            raise InputError(f"{key} is {value!r}; use {' or '.join(map(str, _CHOICES[key]))}")
+        if key in ("learning_rate", "memory_gb"):
+            config[key] = _number(key, value)
+
+
+def _sections(config: dict[str, Any], section: str) -> list[str]:
+    text = _normal(config)
+    return [key for key in config.get(section, ()) if f"@{section}::{key}" in text]
+
+
+def _number(key: str, value: Any) -> float:
+    try:
+        number = float(value)  # YAML reads 1e-3 as text
+    except (TypeError, ValueError):
+        number = math.nan
+    if not number >= 0:
+        raise InputError(f"{key} is {value!r}; use a number from 0 up")
+    return number
+
+
+def to_yaml(config: dict[str, Any]) -> str:
+    class Dumper(yaml.SafeDumper):
+        def ignore_aliases(self, data: Any) -> bool:
+            return True
+
+        def represent_list(self, data: Any) -> Any:
+            inline = not any(isinstance(item, dict) for item in data)
+            return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=inline)
+
+    Dumper.add_representer(list, Dumper.represent_list)
+    return yaml.dump(config, Dumper=Dumper, sort_keys=False, allow_unicode=True, width=120)

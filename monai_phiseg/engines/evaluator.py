@@ -1,0 +1,203 @@
+"""Score a trained model on one split, and write `metrics.json`, `cases.csv` and `report.html`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from monai_phiseg import distributed
+from monai_phiseg.analysis import statistics
+from monai_phiseg.analysis.intervals import assess
+from monai_phiseg.analysis.representatives import disagreement, representative_samples
+from monai_phiseg.analysis.scoring import METRICS, calibration_sums, pool_calibration, score_case
+from monai_phiseg.analysis.shapes import pool_shapes
+from monai_phiseg.data import Case, DataSet
+from monai_phiseg.data.cases import SPLIT_NAMES
+from monai_phiseg.data.splits import apply_split
+from monai_phiseg.engines.levels import pool_levels, study_levels
+from monai_phiseg.engines.model import VERSIONS, TrainedModel, output_folder
+from monai_phiseg.engines.segmenter import Prepared, Segmenter
+from monai_phiseg.engines.validation import case_seed
+from monai_phiseg.engines.weights import load_weights
+from monai_phiseg.errors import InputError
+from monai_phiseg.inferers.sampling import background_moments
+from monai_phiseg.io import PathLike
+from monai_phiseg.io.records import (
+    FORMAT_VERSION,
+    as_json,
+    digest,
+    read_json,
+    stamp_digest,
+    write_csv,
+    write_json,
+    write_text,
+)
+from monai_phiseg.metrics import compute_mean_dice
+from monai_phiseg.networks.blocks import plain
+from monai_phiseg.report import Example, evaluation_report
+from monai_phiseg.transforms.grid import overlap, regrid
+
+FILES = ("cases.csv", "report.html", "metrics.json")
+
+
+class Evaluator:
+    """`run()` writes the `FILES`, and returns the metrics. Under `torchrun`, the ranks share the cases.
+
+    Args:
+        interval_samples: how many of the samples go into the measurements' intervals, as in prediction.
+        levels: also study what each latent level does, which takes a few times longer.
+        overwrite: replace a result that was made with other settings.
+    """
+
+    def __init__(
+        self,
+        segmenter: Segmenter,
+        model: TrainedModel,
+        data: DataSet,
+        output_dir: PathLike,
+        split: str = "test",
+        num_samples: int = 100,
+        interval_samples: int = 32,
+        seed: int = 0,
+        levels: bool = False,
+        overwrite: bool = False,
+    ) -> None:
+        apply_split(data, model.split())
+        self.cases = data.split(SPLIT_NAMES.get(split, ""))
+        if not self.cases:
+            present = ", ".join(sorted({case.split for case in data.cases}))
+            raise InputError(f"{data.source}: it has no '{split}' case with masks; choose a split among: {present}")
+        load_weights(segmenter.network, model.weights)
+        self.segmenter, self.model, self.folder = segmenter, model, output_folder(output_dir)
+        self.num_samples, self.interval_samples, self.seed = num_samples, interval_samples, seed
+        self.levels, self.dims = levels, segmenter.network.spatial_dims
+        files = [path for case in self.cases for path in (*case.images, *case.labels)]
+        self.settings = {
+            "model": model.identity["name"],
+            "weights": model.identity["weights"],
+            "data": digest([stamp_digest(files), [(case.patient, case.point) for case in self.cases]]),
+            "split": split,
+            "num_samples": num_samples,
+            "interval_samples": interval_samples,
+            "seed": seed,
+            "levels": levels,
+            "unit": "slice" if self.dims == 2 else "volume",
+        } | segmenter.inferer.settings()
+        earlier = [self.folder / name for name in FILES if (self.folder / name).exists()]
+        if earlier and not overwrite and not (earlier[-1].name == FILES[-1] and self._is_ours(read_json(earlier[-1]))):
+            raise InputError(
+                f"{earlier[-1]}: it was made with other settings; choose another folder, or pass --overwrite"
+            )
+
+    def _is_ours(self, record: Any) -> bool:
+        return isinstance(record, dict) and record.get("settings") == as_json(self.settings)
+
+    def run(self) -> dict[str, Any]:
+        mine = distributed.shard(range(len(self.cases)))
+        results = distributed.gather_shards([self._score(index) for index in tqdm(mine, "evaluating", disable=None)])
+        rows = [row for result in results for row in result["rows"]]
+        metrics = as_json(self._pool(results, rows))
+        if distributed.rank() == 0:
+            report = evaluation_report(metrics, self._examples(rows))
+            columns = ["case", "patient", "slice", *METRICS]
+            write_csv(self.folder / "cases.csv", columns, ({name: row[name] for name in columns} for row in rows))
+            write_text(self.folder / "report.html", report)
+            write_json(self.folder / "metrics.json", metrics)
+        for name in METRICS:
+            value, ends = metrics[name], metrics["intervals"][name]
+            shown = (
+                "undefined"
+                if value is None
+                else f"{value:.4f}" + (f"  ({ends[0]:.4f} to {ends[1]:.4f})" if ends else "")
+            )
+            distributed.say(f"{name:14}{shown}")
+        distributed.say(f"wrote {self.folder / 'report.html'}")
+        return metrics
+
+    def _score(self, index: int) -> dict[str, Any]:
+        segmenter, case, seed = self.segmenter, self.cases[index], case_seed(self.seed, index)
+        prepared, raters = segmenter.prepare_case(case)
+        labels, moments = segmenter.draw(prepared, self.num_samples, seed, moments=True)
+        assert moments is not None
+        samples, moments = segmenter.unfiltered(prepared, labels), _on_upright(moments, prepared)
+        classes = len(segmenter.labels)
+        finished = segmenter.finish(prepared, labels[: self.interval_samples])
+        consensus = regrid(finished["pred"], prepared.grid, prepared.upright)
+        return {
+            "rows": [
+                {"index": index, "case": case.name, "patient": case.patient, "slice": at if self.dims == 2 else None}
+                | row
+                for at, row in enumerate(score_case(samples, raters, moments, self.dims))
+            ],
+            "calibration": calibration_sums(moments[:classes], raters),
+            "measured": segmenter.measure_both(prepared, finished["samples"], raters),
+            "disagreement": disagreement(finished["samples"], classes),
+            "error": 1 - float(compute_mean_dice(consensus, raters[None], classes)),
+            "levels": study_levels(segmenter, prepared, samples, raters, seed) if self.levels else None,
+        }
+
+    def _pool(self, results: list[dict[str, Any]], rows: list[dict[str, Any]]) -> dict[str, Any]:
+        patients = [row["patient"] for row in rows]
+        values = {name: np.array([row[name] for row in rows]) for name in METRICS}
+        measurements = {}
+        for name, classes in results[0]["measured"].items():
+            factors = [self.model.factor(name, index) for index in range(len(classes))]
+            pairs = (pair for result in results for pair in zip(result["measured"][name], factors, strict=True))
+            measurements[name] = assess(pairs) | {"calibrated": None not in factors}
+        ranking = ([result[name] for result in results] for name in ("disagreement", "error"))
+        return {
+            **{name: statistics.mean(column) for name, column in values.items()},
+            "intervals": {name: statistics.patient_interval(column, patients) for name, column in values.items()},
+            "settings": self.settings,
+            "counts": {
+                "patients": len(set(patients)),
+                "cases": len(results),
+                "units": len(rows),
+                "sncc_skipped": np.isnan(values["sncc"]).sum(),
+            },
+            "shapes": {who: pool_shapes([row[who] for row in rows]) for who in ("samples", "raters")},
+            "calibration": pool_calibration(sum(result["calibration"] for result in results)),
+            "measurements": measurements,
+            "review": {"spearman": statistics.rank_correlation(*ranking)},
+            **(pool_levels([result["levels"] for result in results], len(rows)) if self.levels else {}),
+            "versions": VERSIONS,
+            "format_version": FORMAT_VERSION,
+        }
+
+    def _examples(self, rows: Sequence[dict[str, Any]]) -> list[Example]:
+        """Drawn again from their seeds, so that no case's samples have to be kept."""
+        ranked = sorted([row for row in rows if row["raters"]["found"]] or rows, key=lambda row: row["ged"])
+        chosen = {"Best": ranked[0], "Median": ranked[len(ranked) // 2], "Worst": ranked[-1]}
+        return [self._example(title, row, self.cases[row["index"]]) for title, row in chosen.items()]
+
+    def _example(self, title: str, row: dict[str, Any], case: Case) -> Example:
+        prepared, raters = self.segmenter.prepare_case(case)
+        labels = self.segmenter.draw(prepared, self.num_samples, case_seed(self.seed, row["index"])).labels
+        at = int((raters > 0).sum((0, 1, 2)).argmax()) if row["slice"] is None else row["slice"]
+        grid = prepared.model_grid
+        plane = prepared.upright.cropped(
+            (*(slice(0, length) for length in prepared.upright.shape[:2]), slice(at, at + 1))
+        )
+        shown = plane.oriented(grid.axcodes)
+        samples, raters = (
+            regrid(masks, prepared.upright, shown)[..., 0]
+            for masks in (self.segmenter.unfiltered(prepared, labels), raters)
+        )
+        samples = samples[representative_samples(samples, 6, len(self.segmenter.labels))]
+        image = regrid(plain(prepared.data["image"])[:1], grid, shown)[0, ..., 0]
+        name = case.name if self.dims == 3 or prepared.upright.shape[2] == 1 else f"{case.name}, slice {at}"
+        return Example(
+            title, name, row["ged"], image.numpy(), raters.numpy(), samples.numpy(), tuple(shown.spacing[:2])
+        )
+
+
+def _on_upright(moments: Tensor, prepared: Prepared) -> Tensor:
+    """What the model did not look at is certainly background."""
+    source, target = prepared.model_grid, prepared.upright
+    box = overlap(source, target)
+    out = background_moments(len(moments) // 2).view(-1, 1, 1, 1).repeat(1, *target.shape)
+    out[(slice(None), *box)] = regrid(moments, source, target.cropped(box)).to(torch.float32)
+    return out

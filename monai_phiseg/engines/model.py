@@ -1,0 +1,63 @@
+"""A trained bundle's folder: where it is, and what it holds besides its configs."""
+
+from pathlib import Path
+from typing import Any
+
+import monai
+import torch
+
+import monai_phiseg.bundles
+from monai_phiseg import __version__
+from monai_phiseg.errors import InputError
+from monai_phiseg.io import PathLike
+from monai_phiseg.io.records import content_digest, read_record
+
+BUNDLES = Path(monai_phiseg.bundles.__file__).parent
+TEMPLATE = BUNDLES / "phiseg"
+WEIGHTS, METADATA, SPLIT = "models/model.pt", "configs/metadata.json", "docs/split.json"
+VERSIONS = {"monai_phiseg": __version__, "monai": monai.__version__, "torch": str(torch.__version__)}
+
+
+def find_model(model: PathLike) -> Path:
+    """The folder of a trained bundle, from its path or the name of a shipped one."""
+    shipped = {path.parents[1].name: path.parents[1] for path in BUNDLES.glob(f"*/{WEIGHTS}")}
+    folder = Path(model) if (Path(model) / WEIGHTS).exists() else shipped.get(str(model))
+    if folder is None:
+        names = f", or one of: {', '.join(shipped)}" if shipped else ""
+        raise InputError(
+            f"{model}: it is no trained bundle, having no {WEIGHTS}; give a folder that training wrote{names}"
+        )
+    return folder
+
+
+def output_folder(path: PathLike | None) -> Path:
+    if path is None:
+        raise InputError("output_dir is not set; give the folder to write to")
+    folder = Path(str(path))
+    if any(folder.resolve().is_relative_to(ours.resolve()) for ours in (BUNDLES, Path(__file__).parents[1])):
+        raise InputError(f"{folder}: it lies in the installed package; write somewhere else")
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder}: it is a file; give a folder to write to")
+    return folder
+
+
+class TrainedModel:
+    def __init__(self, root: PathLike) -> None:
+        self.root = find_model(root)
+        self.weights = self.root / WEIGHTS
+        metadata = read_record(self.root / METADATA)
+        self.identity = {
+            "name": metadata["name"],
+            "version": metadata["version"],
+            "weights": content_digest([self.weights]),
+        }
+        # A calibration holds only for the weights that it was made with.
+        calibration = metadata.get("calibration", {})
+        self.factors = calibration["factors"] if calibration.get("weights") == self.identity["weights"] else {}
+
+    def factor(self, measurement: str, index: int) -> float | None:
+        """For the intervals of the `index`-th foreground class, counted from 0."""
+        return self.factors[measurement][index] if measurement in self.factors else None
+
+    def split(self) -> dict[str, Any] | None:
+        return read_record(self.root / SPLIT) if (self.root / SPLIT).exists() else None

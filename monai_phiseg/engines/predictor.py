@@ -1,0 +1,157 @@
+"""Segment a batch of scans: one folder per case, and a summary with the most uncertain first."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+from tqdm import tqdm
+
+from monai_phiseg import distributed
+from monai_phiseg.analysis import intervals
+from monai_phiseg.analysis.representatives import disagreement, representative_samples
+from monai_phiseg.engines.model import VERSIONS, TrainedModel, output_folder
+from monai_phiseg.engines.segmenter import Prepared, Segmenter
+from monai_phiseg.engines.summary import RECORD, write_summary
+from monai_phiseg.engines.weights import load_weights
+from monai_phiseg.errors import InputError, input_error
+from monai_phiseg.io import PathLike, Scan, atomic_path, write_image, write_seg
+from monai_phiseg.io.atomic import remove_leftovers
+from monai_phiseg.io.records import FORMAT_VERSION, as_json, content_digest, read_record, write_json, write_text
+from monai_phiseg.report import case_report
+
+SHOWN_SAMPLES = 5
+
+
+class Predictor:
+    """`run()` segments every case that is not yet done, and raises at the end if any failed.
+
+    Args:
+        dataset: its `data` lists the cases, as `find_inputs` gives them.
+        overwrite: replace results that were made with other settings.
+    """
+
+    def __init__(
+        self,
+        segmenter: Segmenter,
+        model: TrainedModel,
+        dataset: Any,
+        output_dir: PathLike,
+        num_samples: int = 32,
+        seed: int = 0,
+        overwrite: bool = False,
+    ) -> None:
+        load_weights(segmenter.network, model.weights)
+        self.segmenter, self.model, self.cases = segmenter, model, dataset.data
+        self.folder, self.num_samples, self.seed, self.overwrite = (
+            output_folder(output_dir),
+            num_samples,
+            seed,
+            overwrite,
+        )
+        if any(case["point"] for case in self.cases) and not segmenter.inferer.centre_only:
+            raise InputError(f"{model.root}: this model segments whole images and takes no point; leave the point out")
+
+    def run(self) -> Path:
+        """Returns the summary's path."""
+        mine = tqdm(distributed.shard(self.cases), "predicting", unit="case", disable=None)
+        errors = distributed.gather_shards([self._attempt(case) for case in mine])
+        failures = {case["name"]: error for case, error in zip(self.cases, errors, strict=True) if error}
+        if len(self.cases) == 1 and failures:
+            raise InputError(errors[0])
+        summary = self.folder / "summary.csv"
+        if distributed.rank() == 0:
+            write_summary(summary, failures)
+        distributed.say(f"wrote {len(self.cases) - len(failures)} case(s) and {summary}")
+        if failures:
+            raise InputError(
+                "\n".join([*failures.values(), f"{summary}: {len(failures)} of {len(self.cases)} cases failed"])
+            )
+        return summary
+
+    def _attempt(self, case: dict[str, Any]) -> str:
+        try:
+            self._predict(case["name"], case["image"], case["point"])
+        except Exception as error:
+            if len(self.cases) == 1 and not input_error(error):
+                raise
+            return str(input_error(error) or f"{case['name']}: {type(error).__name__}: {error}").splitlines()[0]
+        return ""
+
+    def _predict(self, name: str, source: Scan | Sequence[Path], point: Sequence[float] | None) -> None:
+        folder, files = self.folder / name, source.files if isinstance(source, Scan) else source
+        made_from = {"input": content_digest(files), "point": point} | self.segmenter.inferer.settings()
+        identity = as_json(
+            {"model": self.model.identity, "seed": self.seed, "num_samples": self.num_samples, "settings": made_from}
+        )
+        if folder.exists():
+            if not (folder / RECORD).exists() or any(file.resolve().is_relative_to(folder.resolve()) for file in files):
+                raise InputError(f"{folder}: it is in the way, and is no earlier result; choose another output folder")
+            if identity.items() <= read_record(folder / RECORD).items():
+                return
+            if not self.overwrite:
+                raise InputError(
+                    f"{folder}: it was made with other settings; choose another folder, or pass --overwrite"
+                )
+
+        prepared = self.segmenter.prepare(source, point)
+        maps = self.segmenter.finish(prepared, self.segmenter.draw(prepared, self.num_samples, self.seed).labels)
+        record = as_json({"format_version": FORMAT_VERSION, "case": name, **self._describe(prepared, maps["samples"])})
+        record |= identity | {"versions": VERSIONS}
+        remove_leftovers(folder)
+        with atomic_path(folder) as temporary:
+            if folder.exists():  # whatever the user added stays
+                shutil.copytree(folder, temporary)
+            self._write(temporary, prepared, maps, record)
+
+    def _describe(self, prepared: Prepared, samples: Tensor) -> dict[str, Any]:
+        segmenter, volume, count = self.segmenter, prepared.volume, len(self.segmenter.labels)
+        units = (
+            {"volume": "pixels", "diameter": "pixels"}
+            if volume.source_format == "picture"
+            else {"volume": "mm³", "diameter": "mm"}
+        )
+        values, classes = segmenter.measure(samples, prepared.grid), {}
+        for index, (label, name) in enumerate(zip(segmenter.labels[1:], segmenter.class_names[1:], strict=True)):
+            classes[name] = {"label": label, "share_empty": np.mean(values["volume"][index] == 0)} | {
+                measurement: {
+                    "unit": units[measurement],
+                    "median": intervals.median(each[index]),
+                    "interval": intervals.interval(each[index], self.model.factor(measurement, index)),
+                    "calibrated": self.model.factor(measurement, index) is not None,
+                    "samples": each[index].round(3),
+                }
+                for measurement, each in values.items()
+            }
+        return {
+            "share_empty": np.mean(values["volume"].sum(0) == 0),
+            "disagreement": disagreement(samples, count),
+            "classes": classes,
+            "representative_samples": representative_samples(samples, SHOWN_SAMPLES, count),
+            "notes": [volume.notes] if volume.notes else [],
+        }
+
+    def _write(self, folder: Path, prepared: Prepared, maps: dict[str, Tensor], record: dict[str, Any]) -> None:
+        volume, mask, uncertainty = prepared.volume, maps["pred"][0], maps["uncertainty"][0].numpy()
+        write_image(folder / "mask", self.segmenter.user_values(mask), volume)
+        write_image(folder / "samples", self.segmenter.user_values(maps["samples"]), volume)
+        write_image(folder / "probability", maps["probability"].squeeze(0).numpy(), volume)
+        write_image(folder / "uncertainty", uncertainty, volume)
+        if volume.source_format == "dicom" and volume.oriented:
+            write_seg(folder / "seg.dcm", mask.numpy(), volume, self.segmenter.class_names, self.model.identity["name"])
+        in_hounsfield = volume.modality == "CT" or (self.segmenter.modality == "CT" and volume.array.min() < 0)
+        report = case_report(
+            volume.array,
+            volume.affine,
+            maps["samples"].numpy(),
+            mask.numpy(),
+            uncertainty,
+            record,
+            modality="CT" if in_hounsfield else volume.modality,
+            oriented=volume.oriented,
+            point=record["settings"]["point"],
+        )
+        write_text(folder / "report.html", report)
+        write_json(folder / RECORD, record)

@@ -1,0 +1,107 @@
+"""A model at work on one case. Validation, calibration, evaluation and prediction all go through it."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from monai.transforms import Compose, LoadImaged
+from torch import Tensor
+
+from monai_phiseg.analysis.intervals import Measured
+from monai_phiseg.analysis.measurements import measure, slice_axis
+from monai_phiseg.data import Case
+from monai_phiseg.errors import InputError, unwrapped
+from monai_phiseg.inferers import Drawn, SamplingInferer
+from monai_phiseg.io import Volume, as_meta_tensor, read_channels
+from monai_phiseg.networks import SamplingNetwork
+from monai_phiseg.networks.blocks import like, plain
+from monai_phiseg.transforms import LoadRaters
+from monai_phiseg.transforms.grid import Grid, bounding_box, grid_of, regrid_labels, source_axes
+
+
+class Prepared(NamedTuple):
+    volume: Volume  # as it was read
+    data: dict[str, Any]  # after the preprocessing
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.volume.affine, self.volume.shape)
+
+    @property
+    def model_grid(self) -> Grid:
+        return grid_of(self.data["image"])
+
+    @property
+    def upright(self) -> Grid:
+        """The file's voxels with their axes in the model's order, so that the last runs across the model's slices."""
+        order = source_axes(self.grid, self.model_grid)
+        return Grid(self.grid.affine[:, [*order, 3]], tuple(self.grid.shape[axis] for axis in order))
+
+
+class Segmenter:
+    """A network with its preprocessing, inferer and postprocessing.
+
+    Args:
+        labels: the user's value for each class.
+        modality: scans that state another one are refused. Empty means any.
+    """
+
+    def __init__(
+        self,
+        network: SamplingNetwork,
+        preprocessing: Compose,
+        inferer: SamplingInferer,
+        postprocessing: Compose,
+        labels: Sequence[int],
+        class_names: Sequence[str],
+        modality: str = "",
+    ) -> None:
+        self.network, self.inferer, self.postprocessing = network, inferer, postprocessing
+        # Files are read here, since writing results needs more of their headers than a MetaTensor keeps.
+        self.preprocessing = Compose([step for step in preprocessing.transforms if not isinstance(step, LoadImaged)])
+        self.labels, self.class_names, self.modality = list(labels), list(class_names), modality
+
+    def prepare(self, source: Any, point: Any = None) -> Prepared:
+        volume = read_channels(source, self.network.in_channels)
+        if self.modality and volume.modality not in ("", self.modality):
+            raise InputError(
+                f"{volume.path}: it is {volume.modality}, and the model is for {self.modality}; use a model for it"
+            )
+        with unwrapped(f"{volume.path}: "):
+            return Prepared(volume, self.preprocessing({"image": as_meta_tensor(volume), "point": point}))
+
+    def prepare_case(self, case: Case) -> tuple[Prepared, Tensor]:
+        """Also the raters' masks, on the `upright` grid."""
+        prepared = self.prepare(case.images, case.as_data()["point"])
+        raters = plain(LoadRaters(self.labels)(case.labels, prepared.grid))
+        return prepared, raters.permute(0, *(1 + axis for axis in source_axes(prepared.grid, prepared.upright)))
+
+    def draw(self, prepared: Prepared, num_samples: int, seed: int, **options: Any) -> Drawn:
+        """On the model's grid."""
+        return self.inferer.draw(prepared.data["image"], self.network, num_samples, seed, **options)
+
+    def unfiltered(self, prepared: Prepared, labels: Tensor) -> Tensor:
+        """Samples as the network drew them, on the `upright` grid."""
+        return regrid_labels(labels, prepared.model_grid, prepared.upright)
+
+    def finish(self, prepared: Prepared, labels: Tensor) -> dict[str, Tensor]:
+        """`pred`, `samples`, `probability` and `uncertainty`, on the file's grid."""
+        data = self.postprocessing({**prepared.data, "pred": like(labels, prepared.data["image"])})
+        return {key: plain(data[key]) for key in ("pred", "samples", "probability", "uncertainty")}
+
+    def measure(self, masks: Tensor, grid: Grid) -> dict[str, np.ndarray]:
+        part = masks[(slice(None), *bounding_box(masks))].numpy()
+        return measure(part, grid.affine, slice_axis(grid.affine, grid.shape), len(self.labels))
+
+    def measure_both(self, prepared: Prepared, samples: Tensor, raters: Tensor) -> dict[str, list[Measured]]:
+        """By measurement, then class: the finished samples' values beside the raters'."""
+        ours, theirs = self.measure(samples, prepared.grid), self.measure(raters, prepared.upright)
+        return {name: [Measured(*pair) for pair in zip(ours[name], theirs[name], strict=True)] for name in ours}
+
+    def user_values(self, indices: Tensor) -> np.ndarray:
+        """Class indices as the user's label values, in the smallest type that holds them."""
+        if self.labels == list(range(len(self.labels))):
+            return indices.to(torch.uint8).numpy()
+        dtype = np.result_type(*map(np.min_scalar_type, self.labels))
+        return np.array(self.labels, dtype)[indices.numpy().T].T

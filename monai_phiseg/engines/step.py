@@ -1,0 +1,79 @@
+"""One training step, from a batch of windows to updated weights, with nothing in it that waits for the device."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from monai_phiseg import distributed
+from monai_phiseg.losses import PHiSegLoss
+from monai_phiseg.networks import SamplingNetwork
+from monai_phiseg.networks.graphs import Graphed
+from monai_phiseg.networks.precision import fast_dtype, to_channels_last
+from monai_phiseg.transforms import BatchAugment
+
+
+class Objective(nn.Module):
+    """A network and its loss as one module, which DDP can wrap and `torch.compile` can take whole."""
+
+    def __init__(self, network: SamplingNetwork, loss: PHiSegLoss) -> None:
+        super().__init__()
+        self.network, self.loss = network, loss
+
+    def forward(self, image: Tensor, raters: Tensor, weights: Tensor | None = None) -> Tensor:
+        return self.loss.compute(self.network, image, raters, weights)
+
+
+class TrainStep:
+    """`step(image, raters, weights)` augments, updates the weights and returns the loss and its terms, by name.
+
+    On one GPU the whole step is a CUDA graph.
+
+    Args:
+        max_norm: the gradient is clipped to this norm, unless it is None.
+        compile: also run the objective through `torch.compile`, which takes about a minute to start.
+        ddp: arguments for `DistributedDataParallel`, which is used when there are several processes.
+    """
+
+    def __init__(
+        self,
+        network: SamplingNetwork,
+        loss: PHiSegLoss,
+        optimizer: torch.optim.Optimizer,
+        augment: BatchAugment,
+        max_norm: float | None = 1.0,
+        compile: bool = False,
+        ddp: dict[str, Any] | None = None,
+    ) -> None:
+        self.network, self.loss, self.optimizer, self.augment = network, loss, optimizer, augment
+        self.parameters, self.max_norm = list(network.parameters()), max_norm
+        self.device = self.parameters[0].device
+        self.dtype, self.base_rate = fast_dtype(self.device), optimizer.defaults["lr"]
+        to_channels_last(network, network.spatial_dims)
+        self.objective: Any = Objective(network, loss)
+        alone = distributed.world_size() == 1
+        if not alone:
+            self.objective = DistributedDataParallel(self.objective, **(ddp or {}))
+        if compile:
+            self.objective = torch.compile(self.objective)
+        self.graphed = alone and self.device.type == "cuda" and "capturable" in optimizer.defaults
+        self.run = Graphed(self._step, warmup=3) if self.graphed else self._step
+        self.rate = torch.zeros((), device=self.device)  # a graph reads the learning rate from here
+
+    def __call__(self, image: Tensor, raters: Tensor, weights: Tensor, rate_factor: float = 1.0) -> dict[str, Tensor]:
+        rate = self.base_rate * rate_factor
+        for group in self.optimizer.param_groups:
+            group.update({"lr": self.rate.fill_(rate), "capturable": True} if self.graphed else {"lr": rate})
+        return self.run(image, raters, weights)
+
+    def _step(self, image: Tensor, raters: Tensor, weights: Tensor) -> dict[str, Tensor]:
+        image, raters = self.augment(image, raters, self.network.out_channels)
+        self.optimizer.zero_grad()
+        with torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16, cache_enabled=False):
+            loss = self.objective(image, raters, weights)
+        loss.backward()
+        if self.max_norm is not None:
+            nn.utils.clip_grad_norm_(self.parameters, self.max_norm, foreach=True)
+        self.optimizer.step()
+        return {"loss": loss.detach(), **self.loss.terms}

@@ -1,0 +1,146 @@
+"""From a training config to a trained bundle: check the data, plan, train or resume, calibrate, write."""
+
+import copy
+import shutil
+from pathlib import Path
+from typing import Any
+
+import torch
+from monai.bundle import ConfigParser
+
+from monai_phiseg import distributed
+from monai_phiseg.data import DataSet, load_dataset
+from monai_phiseg.data.datalists import parse_datalist
+from monai_phiseg.data.plan import Planner
+from monai_phiseg.data.splits import complete_split, split_record
+from monai_phiseg.data.survey import Survey, survey
+from monai_phiseg.engines import packaging
+from monai_phiseg.engines.config import adopt_model, model_settings, template, to_yaml
+from monai_phiseg.engines.model import METADATA, WEIGHTS, find_model, output_folder
+from monai_phiseg.engines.weights import halved, load_weights
+from monai_phiseg.errors import InputError
+from monai_phiseg.io.records import FORMAT_VERSION, as_json, digest, read_record, stamp_digest, write_json, write_text
+
+WORK = "training"  # in the output folder: the plan, the TensorBoard log, and until the end the checkpoint and cache
+_OF_THE_RUN = ("_meta_", "bundle_root", "output_dir", "overwrite", "device", "memory_gb", "cache_dir")
+_DATA_IDS = {"training": "train#dataset#data", "validation": "validate#dataset#data"}
+
+
+def open_data(parser: ConfigParser) -> DataSet:
+    """From `datalist` or `dataset_dir`; or from cases that are written into the config, as MONAI Label does."""
+    written = {split: parser[key] for split, key in _DATA_IDS.items() if isinstance(parser.get(key), list)}
+    if written:
+        return parse_datalist(written, Path("the config"), Path())
+    datalist, folder = (parser.get_parsed_content(key) for key in ("datalist", "dataset_dir"))
+    if datalist is None and folder is None:
+        raise InputError("neither datalist nor dataset_dir is set; give a datalist, a CSV file or a folder of cases")
+    return load_dataset(str(datalist or folder), datalist and folder and str(folder))
+
+
+def check_data(parser: ConfigParser, data: DataSet) -> Survey:
+    found = survey(data, *(parser.get_parsed_content(key) for key in ("labels", "in_channels")))
+    found.require_sound()
+    distributed.say(found.describe())
+    return found
+
+
+def train(parser: ConfigParser) -> Path:
+    config, folder = parser.get(), output_folder(parser.get_parsed_content("output_dir"))
+    start = None if config["start_from"] is None else find_model(str(parser.get_parsed_content("start_from")))
+    if start:
+        adopt_model(config, start, template("train"))
+        parser.parse()
+    data = open_data(parser)
+    was_split = complete_split(data, config["seed"])
+    stamp = stamp_digest(path for case in data.cases for path in (*case.images, *case.labels) if path.exists())
+    asked = digest(
+        [{k: v for k, v in config.items() if k not in _OF_THE_RUN}, stamp, [(c.split, c.point) for c in data.cases]]
+    )
+    run = distributed.gather(_earlier_run(folder, asked, config["overwrite"]) if distributed.rank() == 0 else None)[0]
+    if run and run["finished"]:
+        distributed.say(f"{folder} is already trained with these settings")
+        return folder
+
+    found = check_data(parser, data)
+    plan = run["plan"] if run else distributed.gather(_plan(parser, found))[0]
+    parser.update(copy.deepcopy(plan))
+    saved = _portable(config)
+    record = {"format_version": FORMAT_VERSION, "settings": asked, "plan": plan, "finished": False}
+    distributed.say(("resuming, with the plan:\n" if run else "plan:\n") + to_yaml(plan))
+    if distributed.rank() == 0 and not run:
+        shutil.rmtree(folder / WORK, ignore_errors=True)
+        write_json(folder / WORK / "run.json", record)
+        write_text(folder / WORK / "plan.yaml", to_yaml(plan))
+    distributed.gather(None)
+
+    # The cases go in as functions, so that no file's name can be taken for config syntax.
+    for split, key in _DATA_IDS.items():
+        parser[f"{split}_cases"] = lambda split=split: [case.as_data() for case in data.split(split)]
+        parser[key] = f"$@{split}_cases()"
+    parser["train#store#recipe"] = digest(model_settings(saved))
+    torch.manual_seed(config["seed"])
+    network = parser.get_parsed_content("network")
+    if start:
+        load_weights(network, start / WEIGHTS)
+    trainer = parser.get_parsed_content("train#trainer")
+    trainer.run()
+
+    weights = halved(network)
+    network.load_state_dict(weights)
+    factors = parser.get_parsed_content("validate#evaluator").calibrate()
+    if distributed.rank() == 0:
+        facts = {"data": found.describe(), "split": split_record(data) if was_split else None, "factors": factors}
+        facts |= {"device": _hardware(trainer.step.device), "epochs": trainer.state.max_epochs} | trainer.best
+        packaging.write_bundle(folder, saved, weights, facts)
+        write_json(folder / WORK / "run.json", record | {"finished": True})
+        trainer.checkpoint.unlink()
+        shutil.rmtree(folder / WORK / "cache", ignore_errors=True)
+    distributed.say(f"wrote {folder}, with validation GED {trainer.best['ged']:.4f} from epoch {trainer.best['epoch']}")
+    return folder
+
+
+def _earlier_run(folder: Path, asked: str, overwrite: bool) -> dict[str, Any] | None:
+    """The record of a run with the same settings and data, which is to be carried on. Refuses to replace any other."""
+    work = folder / WORK
+    run = read_record(work / "run.json") if (work / "run.json").exists() else None
+    if run and run["settings"] == asked and (not run["finished"] or ((folder / METADATA).exists() and not overwrite)):
+        return run
+    if work.exists() and not run and any(work.iterdir()):
+        raise InputError(f"{work}: it is in the way, and is no earlier training; choose another output folder")
+    in_the_way = [
+        path for path in (*(folder / name for name in packaging.FILES[::-1]), work / "checkpoint.pt") if path.exists()
+    ]
+    if in_the_way and not overwrite:
+        raise InputError(
+            f"{in_the_way[0]}: it was made with other settings or data; choose another folder, or pass --overwrite"
+        )
+    return None
+
+
+def _plan(parser: ConfigParser, found: Survey) -> dict[str, Any]:
+    settings = {key: parser[key] if key == "intensity" else parser.get_parsed_content(key) for key in Planner.STEPS}
+    planner = Planner(
+        found, as_json(settings), torch.device(parser.get_parsed_content("device")), distributed.world_size()
+    )
+    plan = as_json(planner.derive())
+    plan["class_names"] = [str(name).lstrip("$@%") for name in plan["class_names"]]  # a name is never config syntax
+    parser.update(copy.deepcopy(plan))
+    epochs = parser.get_parsed_content("train#trainer#max_epochs")
+    epochs = epochs or planner.epochs(
+        parser.get_parsed_content("network"), parser.get_parsed_content("loss").energy_samples
+    )
+    return plan | {"epochs": epochs, "val_interval": parser.get_parsed_content("val_interval") or -(-epochs // 4)}
+
+
+def _portable(config: dict[str, Any]) -> dict[str, Any]:
+    """As the bundle keeps it: without what belongs to this run alone."""
+    defaults = template("train")
+    paths = {key: Path(value) for key, value in config.items() if isinstance(value, Path)}
+    paths_as_text = {key: f"./{path}" if str(path)[0] in "$@%" else str(path) for key, path in paths.items()}
+    kept = config | paths_as_text | {key: defaults[key] for key in _OF_THE_RUN if key in defaults}
+    return as_json({key: value for key, value in kept.items() if key != "_meta_"})
+
+
+def _hardware(device: torch.device) -> str:
+    one = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{torch.get_num_threads()} CPU thread(s)"
+    return one if distributed.world_size() == 1 else f"{distributed.world_size()} × {one}"

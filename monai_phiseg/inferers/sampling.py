@@ -1,0 +1,187 @@
+"""Coherent samples of images of any size."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+import torch
+from monai.inferers import Inferer
+from torch import Tensor
+from torch.nn import functional as F
+
+from monai_phiseg.errors import InputError
+from monai_phiseg.inferers.windows import Axis, crop_noise
+from monai_phiseg.metrics.functional import EPSILON
+from monai_phiseg.networks import Sampler
+from monai_phiseg.networks.blocks import like, plain
+from monai_phiseg.transforms.grid import as_images
+
+BLENDED_LOGITS = 1 << 27  # held at once, however many samples are drawn
+
+
+class Drawn(NamedTuple):
+    labels: Tensor  # [N, ...] uint8 class indices
+    moments: Tensor | None  # [2C, ...]: the means over samples of each class's probability, then of its logarithm
+
+
+def background_moments(classes: int) -> Tensor:
+    """The `Drawn.moments` of a voxel that is certainly background."""
+    certain = torch.eye(classes)[0]
+    return torch.cat([certain, (certain + EPSILON).log()])
+
+
+class SamplingInferer(Inferer):
+    """`inferer(images, network)` gives [B, N, ...] uint8 label maps, each one whole shape.
+
+    All windows of a sample read one noise field and are blended before its classes are chosen, so they neither meet
+    in seams nor average each other away. A 2D network takes a volume slice by slice, with the same noise for each.
+
+    Args:
+        roi_size: the window, which should be the size that the network was trained on. By default the whole image.
+        num_samples: N.
+        overlap: the least share by which windows overlap.
+        seed: makes every call draw the same noise, on any device. By default torch's own random state is used.
+        temperature: as for `PHiSeg.sample`.
+        centre_only: segment only the window in the middle of the first two axes, and call the rest background.
+    """
+
+    def __init__(
+        self,
+        roi_size: Sequence[int] | None = None,
+        num_samples: int = 16,
+        overlap: float = 0.25,
+        seed: int | None = None,
+        temperature: float | list[float] = 1.0,
+        centre_only: bool = False,
+    ) -> None:
+        if not 0 <= overlap < 1:
+            raise InputError(f"overlap is {overlap}; use a share from 0 to below 1")
+        self.roi_size, self.num_samples, self.overlap = roi_size, num_samples, overlap
+        self.seed, self.temperature, self.centre_only = seed, temperature, centre_only
+        self.sampler: Sampler | None = None
+
+    def __call__(self, inputs: Tensor, network: Any, *args: Any, **kwargs: Any) -> Tensor:
+        drawn = [self.draw(image, network).labels for image in plain(inputs)]
+        return like(drawn[0][None] if len(drawn) == 1 else torch.stack(drawn), inputs)
+
+    @torch.no_grad()
+    def draw(
+        self,
+        image: Tensor,
+        network: Any,
+        num_samples: int | None = None,
+        seed: int | None = None,
+        temperature: float | list[float] | None = None,
+        moments: bool = False,
+    ) -> Drawn:
+        """The samples of one channel-first image, on its device. The arguments replace the inferer's own."""
+        sampler = self._sampler_for(network)
+        net, count = sampler.fast, self.num_samples if num_samples is None else num_samples
+        images = as_images(plain(image), net.spatial_dims)
+        size = list(images.shape[2:])
+        window = size if self.roi_size is None else list(self.roi_size)
+        if not len(size) == len(window) == net.spatial_dims:
+            raise InputError(f"a {net.spatial_dims}D network cannot take windows of {window} from an image of {size}")
+
+        labels = images.new_zeros((count, len(images), *size), dtype=torch.uint8).transpose(0, 1)
+        sums = None
+        if moments:
+            sums = background_moments(net.out_channels).to(images.device).view(-1, *[1] * len(size))
+            sums = sums.repeat(len(images), 1, *size)
+        middle = [slice(None)] * (2 + len(size))
+        if self.centre_only:
+            starts = [max(0, length - side) // 2 for length, side in zip(size, window, strict=True)]
+            middle[2:4] = [slice(start, start + side) for start, side in zip(starts[:2], window, strict=False)]
+        seen, seen_labels = images[tuple(middle)], labels[tuple(middle)]
+        seen_sums = None if sums is None else sums[tuple(middle)].zero_()
+
+        seed = self.seed if seed is None else seed
+        generator = None if seed is None else torch.Generator().manual_seed(seed)
+        heat = self.temperature if temperature is None else temperature
+        for which, samples, place, logits in self._logits(sampler, seen, window, count, generator, heat):
+            chosen = logits[:, :, 1] > logits[:, :, 0] if net.out_channels == 2 else logits.max(2).indices
+            seen_labels[(which, samples, *place)] = chosen.to(torch.uint8)
+            if seen_sums is not None:
+                probability = logits.softmax(2)
+                both = torch.cat([probability.sum(1), probability.add_(EPSILON).log_().sum(1)], dim=1)
+                seen_sums[(which, slice(None), *place)] += both.to(images.device) / count
+
+        def as_volume(batch: Tensor) -> Tensor:
+            return batch.movedim(0, -1) if batch.dim() == image.dim() else batch[0]
+
+        return Drawn(as_volume(labels), None if sums is None else as_volume(sums))
+
+    def settings(self) -> dict[str, Any]:
+        """What shapes the samples, besides their number and seed."""
+        return {"window": self.roi_size, "overlap": self.overlap, "temperature": self.temperature}
+
+    def _sampler_for(self, network: Any) -> Sampler:
+        network = getattr(network, "predictor", network)  # MONAI Deploy's wrapper
+        network = getattr(network, "module", network)  # DDP's
+        network = getattr(network, "_orig_mod", network)  # torch.compile's
+        if self.sampler is None or self.sampler.network is not network:
+            self.sampler = Sampler(network)
+        self.sampler.follow()
+        return self.sampler
+
+    def _logits(
+        self,
+        sampler: Sampler,
+        images: Tensor,
+        window: list[int],
+        count: int,
+        generator: torch.Generator | None,
+        temperature: float | list[float],
+    ) -> Iterator[tuple[slice, slice, tuple[slice, ...], Tensor]]:
+        """Finished logits, piece by piece: which images, which samples, where, and their values."""
+        net = sampler.fast
+        axes = [
+            Axis(length, window[axis], self.overlap, [stride[axis] for stride in net.latent_strides])
+            for axis, length in enumerate(images.shape[2:])
+        ]
+        padding = [side for axis in axes[::-1] for side in (axis.before, axis.canvas - axis.length - axis.before)]
+        canvas = F.pad(images, padding) if any(padding) else images
+        shape_only = torch.empty((), device=sampler.device).expand(1, *canvas.shape[1:])
+        if generator is None:
+            noise = net.prepare_noise(shape_only, count, None, temperature, None)
+        else:  # drawn on the host, so that the device does not change the result
+            noise = net.prepare_noise(torch.empty(()).expand_as(shape_only), count, generator, temperature, None)
+        noise = [level.to(sampler.device).expand(len(images), *level.shape[1:]) for level in noise]
+
+        if all(len(axis.starts) == 1 for axis in axes):
+            inner, place = zip(*(axis.visible() for axis in axes), strict=True)
+            for which, samples, logits in sampler.chunks(canvas, noise):
+                yield which, samples, place, logits[(..., *inner)]
+            return
+        slab = net.out_channels * window[0] * math.prod(canvas.shape[3:])
+        group = min(count, max(1, BLENDED_LOGITS // slab))
+        batch = max(1, BLENDED_LOGITS // 8 // (slab * group))
+        for first, start in itertools.product(range(0, len(images), batch), range(0, count, group)):
+            which, samples = slice(first, first + batch), slice(start, start + group)
+            for place, logits in _blend(sampler, canvas[which], [level[which, samples] for level in noise], axes):
+                yield which, samples, place, logits
+
+
+def _blend(sampler: Sampler, canvas: Tensor, noise: list[Tensor], axes: list[Axis]) -> Iterator[tuple[tuple, Tensor]]:
+    """Sweep the first axis with one slab of windows, and hand over each part that no later window touches."""
+    net, sweep, window = sampler.fast, axes[0], [axis.window for axis in axes]
+    weights = [axis.weights(sampler.device) for axis in axes]
+    slab = torch.zeros((*noise[0].shape[:2], net.out_channels, sweep.window, *canvas.shape[3:]), device=sampler.device)
+    for row in sweep.starts:
+        strip = canvas[:, :, row : row + sweep.window].to(sampler.device)
+        for corner in itertools.product([row], *(axis.starts for axis in axes[1:])):
+            place = (..., *(slice(start, start + side) for start, side in zip(corner[1:], window[1:], strict=True)))
+            weight = reduce(lambda a, b: a[..., None] * b, (each[at] for each, at in zip(weights, corner, strict=True)))
+            for which, samples, logits in sampler.chunks(
+                strip[place], crop_noise(noise, net.latent_strides, corner, window)
+            ):
+                slab[which, samples][place].addcmul_(logits, weight)
+        done = sweep.window if row == sweep.starts[-1] else sweep.step
+        inner, where = zip(sweep.visible(row, row + done), *(axis.visible() for axis in axes[1:]), strict=True)
+        for_image = slab[(..., *inner)]
+        if for_image.numel():
+            yield where, for_image
+        kept = slab[:, :, :, done:].clone()
+        slab.zero_()[:, :, :, : kept.shape[3]] = kept

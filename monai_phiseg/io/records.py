@@ -1,0 +1,80 @@
+"""Results as JSON and CSV, written whole or not at all, and the digests that tell whether their inputs changed."""
+
+import csv
+import hashlib
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from monai_phiseg.errors import InputError
+from monai_phiseg.io.atomic import atomic_path
+from monai_phiseg.io.discovery import PathLike, files_under
+
+FORMAT_VERSION = 1
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_path(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", errors="replace")
+
+
+def as_json(record: Any) -> Any:
+    """Plain lists and numbers, with None for NaN and infinity, which JSON lacks."""
+    text = json.dumps(record, default=lambda value: value.tolist() if hasattr(value, "tolist") else str(value))
+    return json.loads(text, parse_constant=lambda _: None)
+
+
+def write_json(path: Path, record: Any) -> None:
+    write_text(path, json.dumps(as_json(record), indent=1, ensure_ascii=False) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}; check the path") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: it is not valid JSON ({error}); correct it, and save it as UTF-8") from error
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    """A JSON file that this package wrote."""
+    record = read_json(path)
+    if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
+        raise InputError(f"{path}: monai-phiseg did not write it; check the path")
+    if record["format_version"] > FORMAT_VERSION:
+        raise InputError(f"{path}: its format {record['format_version']} is from a later release; upgrade monai-phiseg")
+    return record
+
+
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    with atomic_path(path) as temporary, temporary.open("w", newline="", encoding="utf-8", errors="replace") as file:
+        writer = csv.DictWriter(file, columns)
+        writer.writeheader()
+        for row in rows:
+            writer.writerow({column: _as_cell(value) for column, value in as_json(row).items()})
+
+
+def _as_cell(value: Any) -> Any:
+    return f"'{value}" if isinstance(value, str) and value.lstrip()[:1] in tuple("=+-@") else value
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(as_json(value), sort_keys=True).encode()).hexdigest()[:16]
+
+
+def content_digest(paths: Iterable[PathLike]) -> str:
+    """Of the bytes of files, and of the files in folders. It survives moving and renaming them."""
+    parts = []
+    for file in (file for path in paths for file in files_under(Path(path))):
+        with file.open("rb") as stream:
+            parts.append(hashlib.file_digest(stream, "sha256").hexdigest())
+    return digest(sorted(parts))
+
+
+def stamp_digest(paths: Iterable[PathLike]) -> str:
+    """Of the names, sizes and modification times of files. It is quick, and changes when they do."""
+    files = [file for path in paths for file in files_under(Path(path))]
+    return digest([(file.absolute(), file.stat().st_size, file.stat().st_mtime_ns) for file in files])

@@ -1,0 +1,157 @@
+"""Moving arrays between grids whose axes are parallel: reordered, mirrored, rescaled or cropped.
+
+MONAI's `Spacing` and `Invertd` build a coordinate for every voxel and work in floats, which takes many gigabytes for
+the samples of one CT. Here each axis is treated on its own, and only where the grids overlap.
+"""
+
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import nibabel as nib
+import numpy as np
+import torch
+from torch import Tensor
+
+Box = tuple[slice, ...]
+
+
+class Grid(NamedTuple):
+    affine: np.ndarray  # voxel index to RAS mm
+    shape: tuple[int, ...]
+
+    @property
+    def spacing(self) -> np.ndarray:
+        return nib.affines.voxel_sizes(self.affine)
+
+    @property
+    def axcodes(self) -> str:
+        return "".join(nib.aff2axcodes(self.affine))
+
+    @property
+    def centre(self) -> np.ndarray:
+        return nib.affines.apply_affine(self.affine, (np.array(self.shape) - 1) / 2)
+
+    def index_of(self, points: np.ndarray) -> np.ndarray:
+        return nib.affines.apply_affine(np.linalg.inv(self.affine), points)
+
+    def oriented(self, axcodes: str) -> "Grid":
+        """The same voxels, with the axes running towards `axcodes` as nearly as they can."""
+        change = nib.orientations.ornt_transform(
+            nib.io_orientation(self.affine), nib.orientations.axcodes2ornt(axcodes)
+        )
+        shape = tuple(self.shape[axis] for axis in np.argsort(change[:, 0]))
+        return Grid(self.affine @ nib.orientations.inv_ornt_aff(change, self.shape), shape)
+
+    def resized(self, shape: np.ndarray) -> "Grid":
+        """The same extent in another number of voxels."""
+        scale = np.array(self.shape) / shape
+        return Grid(self.affine @ nib.affines.from_matvec(np.diag(scale), (scale - 1) / 2), tuple(map(int, shape)))
+
+    def cropped(self, box: Box) -> "Grid":
+        """A part of the grid, which may reach beyond it."""
+        shift = nib.affines.from_matvec(np.eye(3), [side.start for side in box])
+        return Grid(self.affine @ shift, tuple(int(side.stop - side.start) for side in box))
+
+    def matches(self, other: "Grid") -> bool:
+        """Whether both have the same voxels in the same order, up to the rounding that headers suffer."""
+        corners = np.array(list(itertools.product(*((-0.5, length - 0.5) for length in self.shape))))
+        moved = other.index_of(nib.affines.apply_affine(self.affine, corners)) - corners
+        return tuple(self.shape) == tuple(other.shape) and bool(np.abs(moved).max() < 0.1)
+
+
+def grid_of(image: Tensor) -> Grid:
+    """Of a channel-first MetaTensor."""
+    return Grid(np.asarray(image.affine.cpu(), dtype=float), tuple(image.shape[-3:]))  # type: ignore[attr-defined]
+
+
+def source_axes(source: Grid, target: Grid) -> list[int]:
+    """For each axis of `target`, the axis of `source` that is parallel to it."""
+    return np.abs(np.linalg.solve(source.affine, target.affine)[:3, :3]).argmax(0).tolist()
+
+
+def overlap(source: Grid, target: Grid) -> Box:
+    """The voxels of `target` whose centres lie in `source`."""
+    box = []
+    for axis, positions in _positions(source, target):
+        inside = np.flatnonzero((positions >= -0.5) & (positions <= source.shape[axis] - 0.5))
+        box.append(slice(int(inside[0]), int(inside[-1]) + 1) if inside.size else slice(0, 0))
+    return tuple(box)
+
+
+def regrid(array: Tensor, source: Grid, target: Grid) -> Tensor:
+    """[C, ...] values on `target`: linear between voxels, and the nearest edge's beyond them."""
+    axes = _positions(source, target)
+    array = array.permute(0, *(1 + axis for axis, _ in axes))
+    for axis in np.argsort([len(positions) / source.shape[axis] for axis, positions in axes]).tolist():
+        last = array.shape[1 + axis] - 1
+        positions = torch.from_numpy(axes[axis][1].clip(0, last)).to(array.device)
+        below = positions.long()
+        if (positions != below).any():
+            weight = (positions - below).float().view(-1, *[1] * (2 - axis))
+            above = array.index_select(1 + axis, (below + 1).clamp(max=last))
+            array = array.index_select(1 + axis, below).float().lerp_(above.float(), weight)
+        elif (below.diff() == 1).all():
+            array = array.narrow(1 + axis, int(below[0]), len(below))
+        elif (below.diff() == -1).all():
+            array = array.narrow(1 + axis, int(below[-1]), len(below)).flip(1 + axis)
+        else:
+            array = array.index_select(1 + axis, below)
+    return array
+
+
+def regrid_labels(labels: Tensor, source: Grid, target: Grid) -> Tensor:
+    """[N, ...] uint8 class indices on `target`, with background beyond `source`."""
+    # Untouched pages of zeros take no memory, and this is the order in which files hold their voxels.
+    out = torch.from_numpy(np.zeros((len(labels), *target.shape[::-1]), np.uint8)).permute(0, 3, 2, 1)
+    box = bounding_box(labels, margin=1)
+    labels, source = labels[(slice(None), *box)], source.cropped(box)
+    box = overlap(source, target)
+    target = target.cropped(box)
+    if 0 in target.shape:
+        return out
+    exact = all((positions == positions.round()).all() for _, positions in _positions(source, target))
+    step, classes = max(1, (1 << 22) // int(np.prod(target.shape))), int(labels.max()) + 1
+    for start in range(0, len(labels), step):
+        part = labels[start : start + step]
+        if exact or classes == 1:
+            part = regrid(part, source, target)
+        else:
+            part = interpolate_labels(lambda share: regrid(share, source, target), part, classes)
+        out[(slice(start, start + step), *box)] = part
+    return out
+
+
+def interpolate_labels(interpolate: Callable[[Tensor], Tensor], labels: Tensor, classes: int) -> Tensor:
+    """Interpolate each class's share and take the largest. Taking the nearest voxel would fray small outlines."""
+    best = interpolate((labels == 1).float())
+    background, out = 1 - best, torch.ones_like(best, dtype=torch.uint8)
+    for index in range(2, classes):
+        share = interpolate((labels == index).float())
+        out, best, background = out.masked_fill(share > best, index), torch.maximum(share, best), background - share
+    return out * (best > background)
+
+
+def bounding_box(labels: Tensor, margin: int = 0) -> Box:
+    """Around all that is not zero in [N, ...], within the array. One voxel if there is nothing."""
+    filled = labels.cpu().numpy().max(0)
+    box = []
+    for axis, length in enumerate(filled.shape):
+        found = np.flatnonzero(filled.max(tuple(other for other in range(filled.ndim) if other != axis)))
+        first, last = (int(found[0]), int(found[-1])) if found.size else (0, 0)
+        box.append(slice(max(0, first - margin), min(length, last + 1 + margin)))
+    return tuple(box)
+
+
+def as_images(volume: Tensor, spatial_dims: int) -> Tensor:
+    """[C, X, Y, Z] as a batch for a network: its slices for a 2D one, and a batch of one for a 3D one."""
+    return volume.movedim(3, 0) if volume.dim() == 4 and spatial_dims == 2 else volume.unsqueeze(0)
+
+
+def _positions(source: Grid, target: Grid) -> list[tuple[int, np.ndarray]]:
+    """For each axis of `target`: its axis in `source`, and each voxel's index there."""
+    matrix = np.linalg.solve(source.affine, target.affine)
+    return [
+        (axis, (matrix[axis, index] * np.arange(target.shape[index]) + matrix[axis, 3]).round(4))
+        for index, axis in enumerate(source_axes(source, target))
+    ]

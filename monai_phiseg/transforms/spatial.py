@@ -1,0 +1,106 @@
+"""From a scan's own grid to the one that a model works on, and back."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from monai.config import KeysCollection
+from monai.data import MetaTensor
+from monai.transforms import MapTransform
+
+from monai_phiseg.errors import InputError
+from monai_phiseg.networks.blocks import plain
+from monai_phiseg.transforms.grid import Grid, grid_of, regrid, regrid_labels
+
+CENTRE = "centre"
+
+
+class ToModelGridd(MapTransform):
+    """Reorder, resample and crop an image and its raters in one pass. The first key is the image.
+
+    The data gains `source_grid`, for `ToSourceGridd`. With a `crop_size`, its `point` ends up in RAS mm.
+
+    Args:
+        axcodes: where the axes should run. A 2D model takes its slices along the last.
+        spacing: per axis, a voxel size in mm, a [smallest, largest] range within which nothing is resampled, or None.
+        crop_size: the in-plane voxels to keep around the data's `point`, which is in RAS mm, or "centre".
+        reach: how far to keep from the point across slices, in mm.
+        needs_point: refuse data with no point. Otherwise an image of exactly `crop_size` is taken to be centred.
+    """
+
+    def __init__(
+        self,
+        keys: KeysCollection,
+        axcodes: str = "LPS",
+        spacing: Sequence[float | Sequence[float] | None] | None = None,
+        crop_size: Sequence[int] | None = None,
+        reach: float = 25.0,
+        needs_point: bool = False,
+        allow_missing_keys: bool = False,
+    ) -> None:
+        super().__init__(keys, allow_missing_keys)
+        self.axcodes, self.spacing = axcodes, spacing
+        self.crop_size, self.reach, self.needs_point = crop_size, reach, needs_point
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        data = dict(data)
+        data["source_grid"] = source = grid_of(data[self.keys[0]])
+        target = self.resampled(source.oriented(self.axcodes))
+        if self.crop_size:
+            data["point"] = self._point(data.get("point"), source)
+            target = self._around(data["point"], target, self.crop_size)
+        for key in self.key_iterator(data):
+            moved = (regrid if key == self.keys[0] else regrid_labels)(plain(data[key]), source, target)
+            data[key] = on_grid(moved, target, data[key])
+        return data
+
+    def resampled(self, grid: Grid) -> Grid:
+        wanted = grid.spacing
+        for axis, allowed in enumerate(self.spacing or ()):
+            if allowed is not None:
+                wanted[axis] = np.clip(wanted[axis], np.min(allowed), np.max(allowed))
+        return grid.resized(np.maximum(1, np.round(grid.shape * grid.spacing / wanted)))
+
+    def _point(self, point: Any, grid: Grid) -> np.ndarray:
+        if point is None and (self.needs_point or list(grid.oriented(self.axcodes).shape[:2]) != self.crop_size):
+            raise InputError("this model outlines what it is pointed at; give a point in RAS mm, as --at=R,A,S")
+        if point is None or (isinstance(point, str) and point == CENTRE):
+            return grid.centre
+        point = np.asarray(point, dtype=float)
+        index = grid.index_of(point)
+        if not ((index >= -0.5) & (index <= np.array(grid.shape) - 0.5)).all():
+            half = np.abs(grid.affine[:3, :3]) @ grid.shape / 2
+            spans = ", ".join(
+                f"{n} {c - h:.1f} to {c + h:.1f}" for n, c, h in zip("RAS", grid.centre, half, strict=True)
+            )
+            raise InputError(
+                f"the point {point.tolist()} is outside the scan, which spans {spans} mm; "
+                "give it in RAS, which is DICOM's LPS with the first two signs changed"
+            )
+        return point
+
+    def _around(self, point: np.ndarray, grid: Grid, size: Sequence[int]) -> Grid:
+        index, reach = grid.index_of(point).round(3), self.reach / grid.spacing[2] + 0.5
+        starts = [int(np.floor(index[axis] - size[axis] / 2 + 1)) for axis in range(2)]
+        slices = slice(max(0, int(np.ceil(index[2] - reach))), min(grid.shape[2], int(index[2] + reach) + 1))
+        return grid.cropped((*(slice(start, start + size[axis]) for axis, start in enumerate(starts)), slices))
+
+
+class ToSourceGridd(MapTransform):
+    """Put label maps that were predicted for `image_key` back on the grid that `ToModelGridd` was given."""
+
+    def __init__(self, keys: KeysCollection, image_key: str = "image") -> None:
+        super().__init__(keys)
+        self.image_key = image_key
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        data = dict(data)
+        image, source = data[self.image_key], data["source_grid"]
+        for key in self.key_iterator(data):
+            data[key] = on_grid(regrid_labels(plain(data[key]).cpu(), grid_of(image), source), source, image)
+        return data
+
+
+def on_grid(array: torch.Tensor, grid: Grid, like: MetaTensor | None = None) -> MetaTensor:
+    return MetaTensor(array, meta={**getattr(like, "meta", {}), "affine": torch.from_numpy(grid.affine.copy())})
