@@ -1,29 +1,16 @@
-"""Time `read_volume` against MONAI's `LoadImage` on a synthetic 512x512x300 CT series.
-
-Run from the repository's root: python benchmarks/reading.py
-"""
+"""Time `read_volume` against MONAI's `LoadImage` on a synthetic 512x512x300 CT series."""
 
 import sys
 import tempfile
-import time
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from monai.transforms import LoadImage
+from timing import seconds, show
 
 from monai_phiseg.io import read_volume
 
 SHAPE = (512, 512, 300)
-REPEATS = 3
-
-
-def best_time(read: Callable[[str], object], folder: str) -> float:
-    times = []
-    for _ in range(REPEATS):
-        start = time.perf_counter()
-        read(folder)
-        times.append(time.perf_counter() - start)
-    return min(times)
 
 
 def main() -> None:
@@ -32,9 +19,6 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         write_series(folder, phantom(SHAPE[::-1]).T)
-        ours, stock = best_time(read_volume, folder), best_time(LoadImage(), folder)
-    print(f"read_volume {ours:.2f} s, LoadImage {stock:.2f} s, ratio {stock / ours:.1f}x (best of {REPEATS})")
-
-
-if __name__ == "__main__":
-    main()
+        ours, stock = (seconds(partial(read, folder), 3, 0) for read in (read_volume, LoadImage()))
+    show("read a 512x512x300 series: MONAI's LoadImage", stock)
+    show("read a 512x512x300 series: read_volume", ours, note=f"{stock / ours:.1f}x")

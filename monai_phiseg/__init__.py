@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from monai_phiseg.inferers import SamplingInferer
     from monai_phiseg.losses import PHiSegLoss
-    from monai_phiseg.networks import PHiSeg, Sampler
+    from monai_phiseg.networks import DeterministicUNet, PHiSeg, ProbabilisticUNet, Sampler
 
 __version__ = "0.1.0"
-__all__ = ["PHiSeg", "PHiSegLoss", "Sampler", "SamplingInferer"]
+__all__ = ["DeterministicUNet", "PHiSeg", "PHiSegLoss", "ProbabilisticUNet", "Sampler", "SamplingInferer"]
 
-_HOMES = {"PHiSeg": "networks", "Sampler": "networks", "PHiSegLoss": "losses", "SamplingInferer": "inferers"}
+_HOMES = dict.fromkeys(__all__, "networks") | {"PHiSegLoss": "losses", "SamplingInferer": "inferers"}
 
 
 def __getattr__(name: str) -> Any:

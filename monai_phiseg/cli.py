@@ -48,6 +48,26 @@ COMMANDS: dict[str, tuple[str, list[tuple[str, Any]]]] = {
             *(_MODEL, _OUT, _AT, _SERIES, _SAMPLES, _SEED, _DEVICE, _OVERWRITE),
         ],
     ),
+    "compare": (
+        "paired differences of evaluations from the first, by patient",
+        [("evaluations", {"nargs": "+", "metavar": "EVAL_DIR"}), _OUT, _OVERWRITE],
+    ),
+    "study": (
+        "train, evaluate and compare PHiSeg and its baselines",
+        [
+            *(_DATA, _OUT),
+            ("--systems", {"nargs": "+", "metavar": "CONFIG[+CONFIG]", "help": "default: all that are shipped"}),
+            *(_CONFIG, _EPOCHS, _SAMPLES, _SEED, _DEVICE, _OVERWRITE),
+        ],
+    ),
+    "explore": (
+        "a local page with a slider for each latent level",
+        [
+            *(("input", {"metavar": "INPUT", "help": "one scan"}), _MODEL, _AT, _SERIES),
+            *(("--port", {"type": int, "help": "default: any free one"}), _SEED, _DEVICE),
+        ],
+    ),
+    "bundles": ("print the folder of the installed bundles", []),
 }
 
 

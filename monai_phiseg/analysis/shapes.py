@@ -19,7 +19,7 @@ def shape_statistics(masks: np.ndarray) -> dict[str, float]:
         "masks": len(masks),
         "found": len(filled),
         "components": ndimage.label(filled, together)[1] if len(filled) else 0,
-        "perimeter": sum(np.count_nonzero(np.diff(filled, axis=axis)) for axis in range(1, masks.ndim)),
+        "perimeter": sum(int(np.count_nonzero(np.diff(filled, axis=axis))) for axis in range(1, masks.ndim)),
         "area_spread": float(areas.std(ddof=1)) if len(masks) > 1 else np.nan,
     }
 

@@ -28,7 +28,7 @@ def find_inputs(
     nnU-Net (case_0000, case_0001, ...) are the channels of one case.
     """
     if inputs is None:
-        raise InputError("dataset_dir is not set; give the scan, folder or table of points to segment")
+        return []
     if point is not None:
         point = parse_point(point.split(",") if isinstance(point, str) else list(ensure_tuple(point)), "the point")
     paths = [Path(str(path)) for path in ensure_tuple(inputs)]

@@ -66,8 +66,8 @@ class PatchLoader:
             first, last = start.clip(0), np.minimum(start + self.window, case.image.shape[2:])
             source, target = _slices(first, last), _slices(first - start, np.maximum(first, last) - start)
             count = min(self.raters, case.raters.shape[1])
-            image[(row, slice(None), *target)] = case.image[(layer, slice(None), *source)]
-            raters[(row, slice(count), *target)] = case.raters[(layer, slice(count), *source)]
+            image[row][:, *target] = case.image[layer][:, *source]
+            raters[row][:count, *target] = case.raters[layer][:count, *source]
             weights[row, :count] = 1 / count
         if self.decoys:  # a mask that still covers the middle has been pointed at
             middle = raters[(slice(self.decoys), slice(None), *_slices(self.window // 2 - 3, self.window // 2 + 3))]

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from monai_phiseg.io.records import write_json
+from monai_phiseg.io.volume import LPS_TO_RAS, Volume
 
 CLASS_NAMES = ("background", "disc", "cup")
 # A rater's outline is the true one with the logarithm of its radius moved by one normal draw of the coarse
@@ -41,6 +42,11 @@ class Phantom:
         edges = [ndimage.gaussian_filter((radius < at) * 1.0, blur) for at, blur in ((1, 1.0), (self.cup_ratio, 2.0))]
         return (sum(edges) * rng.uniform(80, 120) + rng.normal(50, 10, radius.shape)).astype(np.float32)
 
+    def volume(self, rng: np.random.Generator) -> Volume:
+        """`image`, as a scan with voxels of 1 mm."""
+        image = self.image(rng)
+        return Volume(image.reshape(1, *(*image.shape, 1)[:3]), LPS_TO_RAS.copy())
+
     def rater(self, rng: np.random.Generator) -> np.ndarray:
         """One draw from the raters' distribution: 0 background, 1 disc, 2 cup."""
         radius = np.linalg.norm(self.offsets, axis=-1)
@@ -68,7 +74,7 @@ def write_phantoms(
             arrays = {"image": phantom.image(rng)} | {f"rater{r}": phantom.rater(rng) for r in range(raters)}
             Path(folder, name).mkdir(parents=True, exist_ok=True)
             for stem, array in arrays.items():
-                volume = nib.Nifti1Image(array.reshape((*shape, 1)[:3]), np.diag([-1.0, -1.0, 1.0, 1.0]))
+                volume = nib.Nifti1Image(array.reshape((*shape, 1)[:3]), LPS_TO_RAS)
                 volume.to_filename(Path(folder, name, f"{stem}.nii.gz"))
             image, *labels = (f"{name}/{stem}.nii.gz" for stem in arrays)
             cases.append({"image": image, "label": labels, "patient": name})

@@ -41,13 +41,13 @@ class Planner:
             )
 
     def derive(self) -> dict[str, Any]:
-        for name in self.STEPS:
-            if self.plan[name] is None:
-                self.plan[name] = getattr(self, name)()
-        if len(self.plan["patch_size"]) != self.plan["spatial_dims"]:
+        if self.plan["patch_size"] and self.plan["spatial_dims"] not in (None, len(self.plan["patch_size"])):
             raise InputError(
                 f"patch_size is {self.plan['patch_size']}; give {self.plan['spatial_dims']} sizes, as spatial_dims"
             )
+        for name in self.STEPS:
+            if self.plan[name] is None:
+                self.plan[name] = getattr(self, name)()
         if len(self.plan["class_names"]) != len(self.plan["labels"]):
             raise InputError(
                 f"class_names is {self.plan['class_names']}; give one for each of the labels {self.plan['labels']}"

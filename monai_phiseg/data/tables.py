@@ -58,9 +58,9 @@ def read_rows(path: Path, needed: list[set[str]], example: str) -> Iterator[tupl
             if any(cells[len(header) :]):
                 raise InputError(f"{place}: it has more cells than the header; quote a cell that holds '{delimiter}'")
             row: Row = {}
-            for kind, cell in zip(kinds, cells, strict=False):
-                if kind and cell:
-                    row.setdefault(kind, []).append(cell)
+            for held, cell in zip(kinds, cells, strict=False):
+                if held and cell:
+                    row.setdefault(held, []).append(cell)
             yield place, row
     except csv.Error as error:
         raise InputError(f"{path}: it is not a valid CSV file ({error}); save it as 'CSV UTF-8'") from error
@@ -109,8 +109,10 @@ def read_table(path: Path) -> DataSet:
         split = row.get("split", [""])[0]
         if split and split.lower() not in SPLIT_NAMES:
             raise InputError(f"{place}: the split is '{split}'; use training, validation or test")
+        images, labels = (tuple(resolve(cell, path.parent) for cell in row[kind]) for kind in ("image", "label"))
         case = Case(
-            *(tuple(resolve(cell, path.parent) for cell in row[kind]) for kind in ("image", "label")),  # type: ignore[arg-type]
+            images,
+            labels,
             patient=row.get("patient", [""])[0],
             split=SPLIT_NAMES.get(split.lower(), ""),
             point=_point_of(row, place) if row.keys() & set("ras") else None,

@@ -1,5 +1,6 @@
 from monai_phiseg.engines.evaluator import Evaluator
 from monai_phiseg.engines.handlers import MeanGED, MeanHungarianIoU, MeanSNCC, Progress
+from monai_phiseg.engines.job import Job
 from monai_phiseg.engines.model import TrainedModel
 from monai_phiseg.engines.optimizer import Muon
 from monai_phiseg.engines.predictor import Predictor
@@ -10,6 +11,7 @@ from monai_phiseg.engines.validation import Validator
 
 __all__ = [
     "Evaluator",
+    "Job",
     "MeanGED",
     "MeanHungarianIoU",
     "MeanSNCC",

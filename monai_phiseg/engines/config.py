@@ -26,13 +26,13 @@ _CHOICES = {
 
 
 def running_workflow() -> ConfigWorkflow:
-    """The workflow whose `run` called us. MONAI gives a config's expressions no other way to see the whole config."""
+    """The workflow that is building us. MONAI gives a config's items no other way to see the whole config."""
     frame = inspect.currentframe()
     while frame is not None:
         if isinstance(frame.f_locals.get("self"), ConfigWorkflow):
             return frame.f_locals["self"]
         frame = frame.f_back
-    raise RuntimeError("this function is for the `run` section of a bundle's config")
+    raise RuntimeError("a Job can only be built by a ConfigWorkflow, as `python -m monai.bundle run` makes")
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -107,8 +107,14 @@ def check_settings(config: dict[str, Any], known: dict[str, Any]) -> None:
             raise InputError(f"{key} is {value!r}; use a whole number from {int(key != 'seed')} up")
         if key in _CHOICES and value not in _CHOICES[key]:
             raise InputError(f"{key} is {value!r}; use {' or '.join(map(str, _CHOICES[key]))}")
+        if key in ("patch_size", "crop_size") and not _is_size(value, (2, 3) if key == "patch_size" else (0, 2)):
+            raise InputError(f"{key} is {value!r}; use a list with a number of voxels per axis")
         if key in ("learning_rate", "memory_gb"):
             config[key] = _number(key, value)
+
+
+def _is_size(value: Any, lengths: tuple[int, ...]) -> bool:
+    return isinstance(value, list | tuple) and len(value) in lengths and all(type(n) is int and n > 0 for n in value)
 
 
 def _sections(config: dict[str, Any], section: str) -> list[str]:

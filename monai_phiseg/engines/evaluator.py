@@ -28,9 +28,9 @@ from monai_phiseg.io import PathLike
 from monai_phiseg.io.records import (
     FORMAT_VERSION,
     as_json,
+    content_digest,
     digest,
-    read_json,
-    stamp_digest,
+    refuse_other_result,
     write_csv,
     write_json,
     write_text,
@@ -78,7 +78,7 @@ class Evaluator:
         self.settings = {
             "model": model.identity["name"],
             "weights": model.identity["weights"],
-            "data": digest([stamp_digest(files), [(case.patient, case.point) for case in self.cases]]),
+            "data": digest([content_digest(files), sorted(str((case.patient, case.point)) for case in self.cases)]),
             "split": split,
             "num_samples": num_samples,
             "interval_samples": interval_samples,
@@ -86,14 +86,7 @@ class Evaluator:
             "levels": levels,
             "unit": "slice" if self.dims == 2 else "volume",
         } | segmenter.inferer.settings()
-        earlier = [self.folder / name for name in FILES if (self.folder / name).exists()]
-        if earlier and not overwrite and not (earlier[-1].name == FILES[-1] and self._is_ours(read_json(earlier[-1]))):
-            raise InputError(
-                f"{earlier[-1]}: it was made with other settings; choose another folder, or pass --overwrite"
-            )
-
-    def _is_ours(self, record: Any) -> bool:
-        return isinstance(record, dict) and record.get("settings") == as_json(self.settings)
+        refuse_other_result(self.folder, FILES, {"settings": self.settings}, overwrite)
 
     def run(self) -> dict[str, Any]:
         mine = distributed.shard(range(len(self.cases)))
@@ -159,7 +152,7 @@ class Evaluator:
                 "sncc_skipped": np.isnan(values["sncc"]).sum(),
             },
             "shapes": {who: pool_shapes([row[who] for row in rows]) for who in ("samples", "raters")},
-            "calibration": pool_calibration(sum(result["calibration"] for result in results)),
+            "calibration": pool_calibration(np.sum([result["calibration"] for result in results], axis=0)),
             "measurements": measurements,
             "review": {"spearman": statistics.rank_correlation(*ranking)},
             **(pool_levels([result["levels"] for result in results], len(rows)) if self.levels else {}),

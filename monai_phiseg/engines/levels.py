@@ -63,7 +63,7 @@ def _bound(segmenter: Segmenter, prepared: Prepared, raters: Tensor, seed: int) 
 
 
 def pool_levels(cases: list[dict[str, Any]], units: int) -> dict[str, Any]:
-    total = {name: sum(case[name] for case in cases) for name in cases[0]}
+    total: dict[str, Any] = {name: sum(case[name] for case in cases) for name in cases[0]}
     scores = [name for name in total if "_only_" in name]
     return {
         "levels": [

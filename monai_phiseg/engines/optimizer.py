@@ -20,8 +20,11 @@ class Muon(torch.optim.AdamW):
     def __init__(self, params: Iterable[Tensor], momentum: float = 0.9, **adamw: Any) -> None:
         params = list(params)
         hidden = [p.dim() > 2 and min(p.shape[:2]) >= 16 for p in params]
-        groups = [[p for p, flag in zip(params, hidden, strict=True) if flag == kind] for kind in (False, True)]
-        super().__init__([{"params": groups[0]}, {"params": groups[1], "orthogonal": momentum}], **adamw)
+        kernels, others = (
+            [p for p, flag in zip(params, hidden, strict=True) if flag == kind] for kind in (True, False)
+        )
+        super().__init__([{"params": others}], **adamw)
+        self.add_param_group({"params": kernels, "orthogonal": momentum})
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]

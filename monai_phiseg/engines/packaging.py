@@ -34,8 +34,8 @@ wrong, with no sign of it, on any others.
 
 ## Training
 
-{epochs} epochs on {device}. The weights are those of epoch {epoch}, whose validation GED was {ged:.4f} at {samples} samples.
-The 90% intervals are {intervals}.
+{epochs} epochs on {device}. The weights are those of epoch {epoch}, whose validation GED was {ged:.4f}
+at {samples} samples. The 90% intervals are {intervals}.
 
 `configs/train.yaml` holds every setting. To repeat the training, or to use the model:
 

@@ -19,7 +19,15 @@ from monai_phiseg.engines.weights import load_weights
 from monai_phiseg.errors import InputError, input_error
 from monai_phiseg.io import PathLike, Scan, atomic_path, write_image, write_seg
 from monai_phiseg.io.atomic import remove_leftovers
-from monai_phiseg.io.records import FORMAT_VERSION, as_json, content_digest, read_record, write_json, write_text
+from monai_phiseg.io.records import (
+    FORMAT_VERSION,
+    as_json,
+    content_digest,
+    other_settings,
+    read_record,
+    write_json,
+    write_text,
+)
 from monai_phiseg.report import case_report
 
 SHOWN_SAMPLES = 5
@@ -43,6 +51,8 @@ class Predictor:
         seed: int = 0,
         overwrite: bool = False,
     ) -> None:
+        if not dataset.data:
+            raise InputError("dataset_dir is not set; give the scan, folder or table of points to segment")
         load_weights(segmenter.network, model.weights)
         self.segmenter, self.model, self.cases = segmenter, model, dataset.data
         self.folder, self.num_samples, self.seed, self.overwrite = (
@@ -92,9 +102,7 @@ class Predictor:
             if identity.items() <= read_record(folder / RECORD).items():
                 return
             if not self.overwrite:
-                raise InputError(
-                    f"{folder}: it was made with other settings; choose another folder, or pass --overwrite"
-                )
+                raise other_settings(folder)
 
         prepared = self.segmenter.prepare(source, point)
         maps = self.segmenter.finish(prepared, self.segmenter.draw(prepared, self.num_samples, self.seed).labels)
@@ -141,7 +149,6 @@ class Predictor:
         write_image(folder / "uncertainty", uncertainty, volume)
         if volume.source_format == "dicom" and volume.oriented:
             write_seg(folder / "seg.dcm", mask.numpy(), volume, self.segmenter.class_names, self.model.identity["name"])
-        in_hounsfield = volume.modality == "CT" or (self.segmenter.modality == "CT" and volume.array.min() < 0)
         report = case_report(
             volume.array,
             volume.affine,
@@ -149,7 +156,7 @@ class Predictor:
             mask.numpy(),
             uncertainty,
             record,
-            modality="CT" if in_hounsfield else volume.modality,
+            modality=self.segmenter.shown_as(volume),
             oriented=volume.oriented,
             point=record["settings"]["point"],
         )

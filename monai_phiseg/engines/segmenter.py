@@ -62,8 +62,14 @@ class Segmenter:
         self.preprocessing = Compose([step for step in preprocessing.transforms if not isinstance(step, LoadImaged)])
         self.labels, self.class_names, self.modality = list(labels), list(class_names), modality
 
+    def sample(self, source: Any, point: Any = None, num_samples: int = 32, seed: int = 0) -> Tensor:
+        """[N, X, Y, Z] class indices on the scan's own grid, as `predict` writes them."""
+        prepared = self.prepare(source, point)
+        return self.finish(prepared, self.draw(prepared, num_samples, seed).labels)["samples"]
+
     def prepare(self, source: Any, point: Any = None) -> Prepared:
-        volume = read_channels(source, self.network.in_channels)
+        """`source` is a file, a DICOM folder, a list with one file per channel, or a `Volume` with a channel axis."""
+        volume = source if isinstance(source, Volume) else read_channels(source, self.network.in_channels)
         if self.modality and volume.modality not in ("", self.modality):
             raise InputError(
                 f"{volume.path}: it is {volume.modality}, and the model is for {self.modality}; use a model for it"
@@ -98,6 +104,10 @@ class Segmenter:
         """By measurement, then class: the finished samples' values beside the raters'."""
         ours, theirs = self.measure(samples, prepared.grid), self.measure(raters, prepared.upright)
         return {name: [Measured(*pair) for pair in zip(ours[name], theirs[name], strict=True)] for name in ours}
+
+    def shown_as(self, volume: Volume) -> str:
+        """The modality to window a scan for. A file that states none is CT if the model is, unless it has been scaled."""
+        return volume.modality or ("CT" if self.modality == "CT" and volume.array.min() < 0 else "")
 
     def user_values(self, indices: Tensor) -> np.ndarray:
         """Class indices as the user's label values, in the smallest type that holds them."""

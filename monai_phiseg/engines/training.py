@@ -19,7 +19,16 @@ from monai_phiseg.engines.config import adopt_model, model_settings, template, t
 from monai_phiseg.engines.model import METADATA, WEIGHTS, find_model, output_folder
 from monai_phiseg.engines.weights import halved, load_weights
 from monai_phiseg.errors import InputError
-from monai_phiseg.io.records import FORMAT_VERSION, as_json, digest, read_record, stamp_digest, write_json, write_text
+from monai_phiseg.io.records import (
+    FORMAT_VERSION,
+    as_json,
+    digest,
+    other_settings,
+    read_record,
+    stamp_digest,
+    write_json,
+    write_text,
+)
 
 WORK = "training"  # in the output folder: the plan, the TensorBoard log, and until the end the checkpoint and cache
 _OF_THE_RUN = ("_meta_", "bundle_root", "output_dir", "overwrite", "device", "memory_gb", "cache_dir")
@@ -82,7 +91,7 @@ def train(parser: ConfigParser) -> Path:
     network = parser.get_parsed_content("network")
     if start:
         load_weights(network, start / WEIGHTS)
-    trainer = parser.get_parsed_content("train#trainer")
+    trainer = parser.get_parsed_content("train#engine")
     trainer.run()
 
     weights = halved(network)
@@ -111,9 +120,7 @@ def _earlier_run(folder: Path, asked: str, overwrite: bool) -> dict[str, Any] | 
         path for path in (*(folder / name for name in packaging.FILES[::-1]), work / "checkpoint.pt") if path.exists()
     ]
     if in_the_way and not overwrite:
-        raise InputError(
-            f"{in_the_way[0]}: it was made with other settings or data; choose another folder, or pass --overwrite"
-        )
+        raise other_settings(in_the_way[0])
     return None
 
 
@@ -125,7 +132,7 @@ def _plan(parser: ConfigParser, found: Survey) -> dict[str, Any]:
     plan = as_json(planner.derive())
     plan["class_names"] = [str(name).lstrip("$@%") for name in plan["class_names"]]  # a name is never config syntax
     parser.update(copy.deepcopy(plan))
-    epochs = parser.get_parsed_content("train#trainer#max_epochs")
+    epochs = parser.get_parsed_content("epochs")
     epochs = epochs or planner.epochs(
         parser.get_parsed_content("network"), parser.get_parsed_content("loss").energy_samples
     )

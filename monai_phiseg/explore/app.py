@@ -12,7 +12,7 @@ from monai_phiseg.explore.measuring import measurements
 from monai_phiseg.explore.patch import Patch
 from monai_phiseg.explore.server import HOST
 from monai_phiseg.report.packing import pack_overlay
-from monai_phiseg.report.page import _environment
+from monai_phiseg.report.page import templates
 
 MAX_TEMPERATURE = 2.0
 
@@ -35,8 +35,8 @@ def create_app(segmenter: Segmenter, source: Any, point: Any = None, seed: int =
     worker = ThreadPoolExecutor(1)
     first, z = worker.submit(drawer, patch.opening, seed, [1.0] * levels, 0).result()
     loader = ChoiceLoader([PackageLoader("monai_phiseg.explore"), PackageLoader("monai_phiseg.report")])
-    templates = _environment().overlay(loader=loader)
-    page = templates.get_template("explore.html").render(
+    pages = templates().overlay(loader=loader)
+    page = pages.get_template("explore.html").render(
         patch=patch,
         network=segmenter.network,
         class_names=class_names,
@@ -68,7 +68,7 @@ def create_app(segmenter: Segmenter, source: Any, point: Any = None, seed: int =
             for name, maps in drawing._asdict().items()
         }
         classes = zip(class_names, measurements(drawing.samples, patch, len(segmenter.labels)), strict=True)
-        return {**overlays, "measurements": templates.get_template("measurements.html").render(classes=classes)}
+        return {**overlays, "measurements": pages.get_template("measurements.html").render(classes=classes)}
 
     return app
 

@@ -36,8 +36,7 @@ class Patch:
         self.grid, self.image = grid.cropped(box), plain(prepared.data["image"])[(slice(None), *box)].clone()
         self.opening = int(np.clip(round(centre[2] - start[2]), 0, size[2] - 1))
         self.plane = _plane(self.grid, self.source_grid, self.volume.oriented)
-        in_hounsfield = segmenter.modality == "CT" and self.volume.array.min() < 0
-        self.modality = "CT" if in_hounsfield else self.volume.modality
+        self.modality = segmenter.shown_as(self.volume)
 
     def on_screen(self, labels: np.ndarray) -> np.ndarray:
         """One slice [X, Y] as [row, column]."""

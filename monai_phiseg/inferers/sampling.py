@@ -172,7 +172,10 @@ def _blend(sampler: Sampler, canvas: Tensor, noise: list[Tensor], axes: list[Axi
     for row in sweep.starts:
         strip = canvas[:, :, row : row + sweep.window].to(sampler.device)
         for corner in itertools.product([row], *(axis.starts for axis in axes[1:])):
-            place = (..., *(slice(start, start + side) for start, side in zip(corner[1:], window[1:], strict=True)))
+            place: tuple = (
+                ...,
+                *(slice(start, start + side) for start, side in zip(corner[1:], window[1:], strict=True)),
+            )
             weight = reduce(lambda a, b: a[..., None] * b, (each[at] for each, at in zip(weights, corner, strict=True)))
             for which, samples, logits in sampler.chunks(
                 strip[place], crop_noise(noise, net.latent_strides, corner, window)

@@ -51,9 +51,9 @@ def blame(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def quiet() -> Iterator[None]:
-    """Silence Python's warnings and the libraries' loggers, which quote header values."""
-    loggers = [logging.getLogger(name) for name in ("pydicom", "highdicom", "PIL")]
+def quiet(*others: str) -> Iterator[None]:
+    """Silence Python's warnings and the libraries' loggers, which quote header values, and any `others`."""
+    loggers = [logging.getLogger(name) for name in ("pydicom", "highdicom", "PIL", *others)]
     with _PROCESS_STATE, warnings.catch_warnings(action="ignore"):
         levels = [logger.level for logger in loggers]
         for logger in loggers:

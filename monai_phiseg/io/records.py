@@ -48,6 +48,19 @@ def read_record(path: Path) -> dict[str, Any]:
     return record
 
 
+def refuse_other_result(folder: Path, files: Sequence[str], wanted: dict[str, Any], overwrite: bool) -> None:
+    """Any of `files` may be replaced only if asked, or if the last, a JSON file, already holds what is `wanted`."""
+    earlier = [folder / name for name in files if (folder / name).exists()]
+    if earlier and not overwrite:
+        record = read_json(earlier[-1]) if earlier[-1].name == files[-1] else None
+        if not isinstance(record, dict) or not as_json(wanted).items() <= record.items():
+            raise other_settings(earlier[-1])
+
+
+def other_settings(path: Path) -> InputError:
+    return InputError(f"{path}: it was made with other settings or data; choose another folder, or pass --overwrite")
+
+
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
     """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
     with atomic_path(path) as temporary, temporary.open("w", newline="", encoding="utf-8", errors="replace") as file:

@@ -111,7 +111,10 @@ class PHiSegLoss(nn.Module):
             foreground = masks[:, :, 1:].flatten(3)
             areas = foreground.sum((2, 3))
             terms: dict[str, Tensor] = {}
-            divisor = {"voxel": mask[0, 0].numel(), "foreground": (areas * weights).sum(1).mean().clamp(min=16)}
+            divisor: dict[str, Tensor | int] = {
+                "voxel": mask[0, 0].numel(),
+                "foreground": (areas * weights).sum(1).mean().clamp(min=16),
+            }
             loss = self.elbo_weight * self._bound(network, result, mask, terms) / divisor.get(self.per, 1)
             if self.energy_samples:
                 terms["energy"] = self._energy(network, result, foreground, weights, areas > 0)

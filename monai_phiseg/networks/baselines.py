@@ -1,6 +1,9 @@
 """The networks that PHiSeg is compared with. They have its interface, and train with `PHiSegLoss`."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
+from math import prod
+from typing import Any
 
 import torch
 from monai.networks.nets import UNet
@@ -12,6 +15,7 @@ from monai_phiseg.networks.base import Latents, SamplingNetwork, TrainingPass
 from monai_phiseg.networks.blocks import conv, convs, crop, per_sample, upsample, with_background
 from monai_phiseg.networks.geometry import Pyramid
 from monai_phiseg.networks.hierarchy import encoder_levels, gaussian
+from monai_phiseg.networks.phiseg import PHiSeg
 
 
 class GlobalLatent(nn.Module):
@@ -124,3 +128,21 @@ class DeterministicUNet(SamplingNetwork):
         nothing = self.draw_noise(image, 1)
         latents = Latents(nothing, nothing, nothing)
         return TrainingPass(latents, latents, [conditions[0].repeat_interleave(1 + noise[0].shape[1], dim=1)])
+
+
+def matched_one_level(patch_size: Sequence[int], width: float = 1.0, **arguments: Any) -> PHiSeg:
+    """`PHiSeg(**arguments)` without its hierarchy: one latent level, with as many latent values and parameters."""
+
+    def parameters(**changes: Any) -> int:
+        with torch.device("meta"):
+            return sum(parameter.numel() for parameter in PHiSeg(**(arguments | changes)).parameters())
+
+    with torch.device("meta"):
+        shapes = PHiSeg(**arguments).latent_shapes(list(patch_size))
+    single: dict[str, Any] = {
+        "latent_levels": 1,
+        "latent_channels": round(sum(map(prod, shapes)) / prod(shapes[-1][1:])),
+    }
+    widths = [width * step / 100 for step in range(50, 400)]
+    first = bisect_left(widths[:-1], parameters(width=width), key=lambda each: parameters(width=each, **single))
+    return PHiSeg(**(arguments | single), width=widths[first])

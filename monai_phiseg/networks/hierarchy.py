@@ -60,7 +60,7 @@ class LatentNet(nn.Module):
             features[-2 - step] = finer + crop(lateral(features[-1 - step]), list(finer.shape[2:]))
         conditions: list[Tensor] = []
         for step, head in enumerate(self.heads):
-            conditions.insert(0, head.condition(features[-1 - step]))
+            conditions.insert(0, head.condition(features[-1 - step]))  # type: ignore[operator]
         return conditions
 
     def forward(self, conditions: list[Tensor], noise: list[Tensor], given: list[Tensor] | None = None) -> Latents:

@@ -36,6 +36,7 @@ class Sampler:
         self.weights = [*self.network.buffers(), *self.network.parameters()]
         self.version = self._version()
         self.device = self.weights[0].device
+        self.fast: SamplingNetwork
         if isinstance(self.network, torch.jit.ScriptModule):
             self.dtype, self.fast = torch.float32, self.network
         else:

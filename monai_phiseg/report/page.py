@@ -18,7 +18,7 @@ SCORES = {
 
 
 @cache
-def _environment() -> Environment:
+def templates() -> Environment:
     environment = Environment(
         loader=PackageLoader("monai_phiseg.report"),
         autoescape=True,
@@ -42,4 +42,4 @@ def _environment() -> Environment:
 
 def render(template: str, **context: Any) -> str:
     """One page, which can be written as UTF-8 even where a name comes from an undecodable file name."""
-    return _environment().get_template(template).render(context).encode(errors="replace").decode()
+    return templates().get_template(template).render(context).encode(errors="replace").decode()

@@ -1,5 +1,6 @@
 """From [N, ...] sampled label maps to what people look at."""
 
+import itertools
 import math
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
@@ -84,11 +85,15 @@ class SummariseSamplesd(MapTransform):
 
 
 class KeepAtPointd(MapTransform):
-    """Keep, of each sample, the one connected shape that best covers the `radius` mm around the data's `point`."""
+    """Keep, of each sample, the one connected shape that best covers the `radius` mm around the data's `point`.
 
-    def __init__(self, keys: KeysCollection, image_key: str = "image", radius: float = 5.0) -> None:
+    A slice model can find nothing in a slice between two where it finds the same object. No rater would, so such a
+    gap is first filled with what its two sides share, if it is one slice or at most `gap` mm.
+    """
+
+    def __init__(self, keys: KeysCollection, image_key: str = "image", radius: float = 5.0, gap: float = 3.0) -> None:
         super().__init__(keys)
-        self.image_key, self.radius = image_key, radius
+        self.image_key, self.radius, self.gap = image_key, radius, gap
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         data = dict(data)
@@ -100,6 +105,10 @@ class KeepAtPointd(MapTransform):
             nearness = (1 - np.linalg.norm(places - data["point"], axis=-1) / max(self.radius, *grid.spacing)).clip(0)
             near = nearness > 0
             for sample in samples[(slice(None), *box)].numpy():
+                filled = np.flatnonzero(sample.any((0, 1)))
+                for below, above in itertools.pairwise(filled):
+                    if 0 < above - below - 1 <= max(1, self.gap / grid.spacing[2]):
+                        sample[..., below + 1 : above] = np.minimum(sample[..., below], sample[..., above])[..., None]
                 shapes, count = ndimage.label(sample, np.ones((3, 3, 3)))
                 cover = np.bincount(shapes[near], nearness[near] ** 2, minlength=count + 1)
                 cover[0] = 0

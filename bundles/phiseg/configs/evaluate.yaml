@@ -1,6 +1,5 @@
 # The model is the one that configs/inference.yaml in bundle_root defines.
 imports:
-  - $from monai_phiseg.engines import workflows
   - $from monai_phiseg.networks.precision import default_device
 
 bundle_root: null  # a trained bundle; by default the one that holds this file
@@ -28,7 +27,7 @@ model:
   _target_: monai_phiseg.engines.TrainedModel
   root: "@bundle_root"
 data: null
-evaluator:
+engine:
   _target_: monai_phiseg.engines.Evaluator
   segmenter: "@segmenter"
   model: "@model"
@@ -39,6 +38,7 @@ evaluator:
   seed: "@seed"
   levels: "@levels"
   overwrite: "@overwrite"
+evaluator: {_target_: monai_phiseg.engines.Job, name: evaluate}
 
 run:
-  - $workflows.evaluate()
+  - $@evaluator.run()

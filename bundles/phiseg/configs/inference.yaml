@@ -1,5 +1,4 @@
 imports:
-  - $from monai_phiseg.engines import workflows
   - $from monai_phiseg.networks.precision import default_device
 
 bundle_root: null  # a trained bundle; by default the one that holds this file
@@ -26,6 +25,7 @@ needs_point: false
 patch_size: null
 strides: null
 presence: null
+temperature: 1.0
 
 network_def:
   _target_: monai_phiseg.PHiSeg
@@ -44,7 +44,7 @@ preprocessing:
       keys: image
     - _target_: monai_phiseg.transforms.LoadRatersd
       keys: label
-      labels: "@labels"
+      labels: $@labels or 2
       allow_missing_keys: true
     - _target_: monai_phiseg.transforms.ToModelGridd
       keys: [image, label]
@@ -57,6 +57,7 @@ preprocessing:
 inferer:
   _target_: monai_phiseg.SamplingInferer
   roi_size: "@patch_size"
+  temperature: "@temperature"
   centre_only: $bool(@crop_size)
   seed: 0
 postprocessing:
@@ -68,7 +69,7 @@ postprocessing:
     - _target_: monai_phiseg.transforms.ToSourceGridd
       keys: pred
     - _target_: monai_phiseg.transforms.SummariseSamplesd
-      num_classes: $len(@labels)
+      num_classes: "@network_def#out_channels"
       given_found: $bool(@crop_size)
 
 network: $@network_def.to(@device)
@@ -94,7 +95,7 @@ dataset:
     channels: "@in_channels"
     output_dir: "@output_dir"
   transform: "@preprocessing"
-evaluator:
+engine:
   _target_: monai_phiseg.engines.Predictor
   segmenter: "@segmenter"
   model: "@model"
@@ -103,6 +104,7 @@ evaluator:
   num_samples: "@num_samples"
   seed: "@seed"
   overwrite: "@overwrite"
+evaluator: {_target_: monai_phiseg.engines.Job, name: inference}
 
 run:
-  - $workflows.predict()
+  - $@evaluator.run()

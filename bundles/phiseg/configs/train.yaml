@@ -1,6 +1,5 @@
 # A setting that is null is derived from the data and the device. Training prints that plan.
 imports:
-  - $from monai_phiseg.engines import workflows
   - $from monai_phiseg.networks.precision import default_device
 
 bundle_root: null
@@ -39,6 +38,7 @@ needs_point: false
 patch_size: null
 strides: null
 presence: null
+temperature: 1.0  # scales the noise of samples: one number, or one per latent level from the finest
 
 network_def:
   _target_: monai_phiseg.PHiSeg
@@ -57,7 +57,7 @@ preprocessing:
       keys: image
     - _target_: monai_phiseg.transforms.LoadRatersd
       keys: label
-      labels: "@labels"
+      labels: $@labels or 2
       allow_missing_keys: true
     - _target_: monai_phiseg.transforms.ToModelGridd
       keys: [image, label]
@@ -70,6 +70,7 @@ preprocessing:
 inferer:
   _target_: monai_phiseg.SamplingInferer
   roi_size: "@patch_size"
+  temperature: "@temperature"
   centre_only: $bool(@crop_size)
   seed: 0
 postprocessing:
@@ -81,7 +82,7 @@ postprocessing:
     - _target_: monai_phiseg.transforms.ToSourceGridd
       keys: pred
     - _target_: monai_phiseg.transforms.SummariseSamplesd
-      num_classes: $len(@labels)
+      num_classes: "@network_def#out_channels"
       given_found: $bool(@crop_size)
 
 network: $@network_def.to(@device)
@@ -115,7 +116,8 @@ augment:
   degrees: $45 if @quarter_turns else 15
 
 train:
-  dataset: {_target_: Dataset, data: null, transform: "@preprocessing"}
+  preprocessing: "@preprocessing"
+  dataset: {_target_: Dataset, data: null, transform: "@train#preprocessing"}
   store:
     _target_: monai_phiseg.data.CaseStore
     dataset: "@train#dataset"
@@ -143,7 +145,7 @@ train:
   handlers:
     - _target_: monai_phiseg.engines.Progress
       log_dir: $str(@output_dir) + '/training/logs'
-  trainer:
+  engine:
     _target_: monai_phiseg.engines.PHiSegTrainer
     max_epochs: "@epochs"
     train_data_loader: "@train#dataloader"
@@ -153,6 +155,7 @@ train:
     checkpoint: $str(@output_dir) + '/training/checkpoint.pt'
     seed: "@seed"
     train_handlers: "@train#handlers"
+  trainer: {_target_: monai_phiseg.engines.Job, name: train, max_epochs: "@epochs"}
 validate:
   dataset: {_target_: Dataset, data: null}
   evaluator:
@@ -162,4 +165,4 @@ validate:
     num_samples: "@val_samples"
 
 run:
-  - $workflows.train()
+  - $@train#trainer.run()

@@ -1,9 +1,6 @@
-"""What the `run` section of each bundle config calls."""
+"""What each bundle config runs."""
 
-import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,20 +14,37 @@ from monai_phiseg.engines.model import find_model
 from monai_phiseg.errors import InputError, input_error, unwrapped
 
 
-def train() -> Path:
-    with _running("train") as parser:
-        return training.train(parser)
+class Job:
+    """The whole of a "train", "evaluate" or "inference" config. `run()` checks and completes it, then builds its parts.
 
+    It stands at `train#trainer` and `evaluator`, which MONAI's tools build before any data or weights are known.
 
-def evaluate() -> dict[str, Any]:
-    with _running("evaluate") as parser:
-        parser["data"] = training.open_data(parser)
-        return parser.get_parsed_content("evaluator").run()
+    Args:
+        max_epochs: where MONAI's tools set the length of a training.
+    """
 
+    def __init__(self, name: str, max_epochs: int | None = None) -> None:
+        self.name, self.max_epochs, self.workflow = name, max_epochs, running_workflow()
 
-def predict() -> Path:
-    with _running("inference") as parser:
-        return parser.get_parsed_content("evaluator").run()
+    def run(self) -> Any:
+        if getattr(sys.modules["__main__"].__spec__, "name", "") == "monai.bundle.__main__":
+            sys.excepthook = _one_line
+        distributed.join()
+        parser = self.workflow.parser
+        if self.max_epochs is not None:
+            parser.update({"epochs": self.max_epochs, "train#trainer#max_epochs": "@epochs"})
+        try:
+            with unwrapped():
+                complete(parser, self.name, self.workflow.config_root_path)
+                if self.name == "train":
+                    return training.train(parser)
+                if self.name == "evaluate":
+                    parser["data"] = training.open_data(parser)
+                return parser.get_parsed_content("engine").run()
+        except RuntimeError as error:  # a misspelt argument of a component
+            if not str(error).startswith("Failed to instantiate") or not isinstance(error.__cause__, TypeError):
+                raise
+            raise InputError(f"{str(error.__cause__).replace('.__init__()', '')}; correct that setting") from error
 
 
 def complete(parser: ConfigParser, name: str, config_folder: Path) -> None:
@@ -50,23 +64,6 @@ def complete(parser: ConfigParser, name: str, config_folder: Path) -> None:
         torch.empty(0, device=device)
     except (RuntimeError, AssertionError, TypeError) as error:
         raise InputError(f"the device '{device}' is not available; use cpu, or cuda where there is a GPU") from error
-
-
-@contextmanager
-def _running(name: str) -> Iterator[ConfigParser]:
-    if getattr(sys.modules["__main__"].__spec__, "name", "") == "monai.bundle.__main__":
-        sys.excepthook = _one_line
-    distributed.join()
-    workflow = running_workflow()
-    try:
-        with unwrapped():
-            complete(workflow.parser, name, workflow.config_root_path)
-            yield workflow.parser
-    except RuntimeError as error:  # a misspelt argument of a component
-        if not str(error).startswith("Failed to instantiate") or not isinstance(error.__cause__, TypeError):
-            raise
-        cause = re.sub(r"\.__init__\(\)", "", str(error.__cause__))
-        raise InputError(f"{cause}; correct that setting") from error
 
 
 def _one_line(kind: type[BaseException], error: BaseException, traceback: Any) -> None:

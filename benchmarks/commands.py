@@ -1,0 +1,76 @@
+"""The commands, from files to files."""
+
+import resource
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+from timing import seconds, show
+
+from monai_phiseg import api
+from monai_phiseg.data import write_phantoms
+
+
+def _measured(name: str, arguments: tuple, settings: dict[str, Any]) -> tuple[float, float]:
+    time = seconds(lambda: getattr(api, name)(*arguments, **settings), 1, 0)
+    return time, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+def command(title: str, name: str, *arguments: Any, **settings: Any) -> None:
+    """In a process of its own, for its peak memory. The time leaves out the imports."""
+    with ProcessPoolExecutor(1, get_context("forkserver")) as pool:
+        time, peak = pool.submit(_measured, name, arguments, settings).result()
+    show(title, time, note=f"peak {peak:.2f} GB")
+
+
+def write_ball(path: Path, shape: tuple[int, int, int], radius: float) -> None:
+    """A bright ball in noisy air, at RAS (0, 0, 0)."""
+    spacing = np.array([0.7, 0.7, 1.25])
+    squares = np.ix_(
+        *(((np.arange(n) - n / 2) * step).astype("f4") ** 2 for n, step in zip(shape, spacing, strict=True))
+    )
+    array = np.random.default_rng(0).integers(-900, -800, shape, dtype="i2")
+    array[squares[0] + squares[1] + squares[2] < radius**2] += 880
+    nib.Nifti1Image(array, nib.affines.from_matvec(np.diag(spacing), -spacing * shape / 2)).to_filename(path)
+
+
+def commands() -> None:
+    show(
+        "--help", seconds(lambda: subprocess.run([sys.executable, "-m", "monai_phiseg", "--help"], capture_output=True))
+    )
+    with tempfile.TemporaryDirectory() as name:
+        folder, nodule = Path(name), {"point": (0, 0, 0)}
+        (folder / "ten").mkdir()
+        for number in range(10):
+            write_ball(folder / f"ten/{number}.nii", (512, 512, 64), 3 + number)
+        write_ball(folder / "large.nii", (512, 512, 300), 10)
+        for title, inputs in (("512x512x64", "ten/5.nii"), ("ten of 512x512x64", "ten"), ("512x512x300", "large.nii")):
+            command(
+                f"predict a nodule in {title}", "predict", folder / inputs, "lung_nodule_ct", folder / title, **nodule
+            )
+
+
+def volumes() -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        datalist = write_phantoms(folder / "phantoms", (8, 2, 2), (96, 96, 96), raters=2)
+        settings = {"epochs": 1, "steps_per_epoch": 60, "patch_size": [64, 64, 64], "batch_size": 2, "spacing": []}
+        command("train 60 steps of 2 x 64x64x64", "train", datalist, folder / "model", **settings)
+        command(
+            "evaluate 16 samples of two 96x96x96",
+            "evaluate",
+            datalist,
+            folder / "model",
+            folder / "scores",
+            num_samples=16,
+        )
+        for shape in ((200, 200, 200), (512, 512, 300)):
+            write_ball(folder / "scan.nii", shape, shape[0] / 6)
+            arguments = folder / "scan.nii", folder / "model", folder / str(shape[0])
+            command(f"predict 16 samples of a whole {shape}", "predict", *arguments, num_samples=16)

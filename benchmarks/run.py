@@ -1,0 +1,30 @@
+"""Time each interface: `python benchmarks/run.py [PART ...]`. Compare only figures from one run."""
+
+import sys
+
+import commands
+import networks
+import reading
+import torch
+
+from monai_phiseg.networks.precision import fast_dtype
+
+PARTS = {
+    "sampling": networks.sampling,
+    "training": networks.training,
+    "drop-in": networks.drop_in,
+    "metrics": networks.metrics,
+    "reading": reading.main,
+    "commands": commands.commands,
+    "volumes": commands.volumes,
+}
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - set(PARTS):
+        sys.exit(f"no such part: {', '.join(unknown)}; choose from {', '.join(PARTS)}")
+    print(
+        f"torch {torch.__version__}, {networks.DEVICE}, {torch.get_num_threads()} threads, {fast_dtype(networks.DEVICE)}"
+    )
+    for name in sys.argv[1:] or PARTS:
+        print(name)
+        PARTS[name]()

@@ -1,0 +1,2 @@
+# The default recipe, as a system for a study.
+{}

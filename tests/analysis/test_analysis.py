@@ -1,0 +1,130 @@
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import ndimage
+from scipy.spatial.distance import pdist
+
+from monai_phiseg.analysis import boundaries, intervals, statistics
+from monai_phiseg.analysis.measurements import diameter, slice_axis, volume
+from monai_phiseg.analysis.representatives import disagreement, representative_samples
+from monai_phiseg.analysis.scoring import calibration_sums, pool_calibration
+from monai_phiseg.analysis.shapes import pool_shapes, shape_statistics
+from monai_phiseg.data import Phantom
+from monai_phiseg.metrics import compute_ged
+
+SHEARED = np.array([[0.4, 0.1, 0, 0], [0, 0.7, 0.5, 0], [0, 0, 1.2, 0], [0, 0, 0, 1]])
+
+
+def test_an_ellipsoid_on_a_sheared_grid_has_its_true_volume_and_diameter():
+    places = (np.moveaxis(np.indices((110, 70, 30)), 0, -1) - (55, 35, 15)) @ SHEARED[:3, :3].T
+    mask = np.linalg.norm(places / (15, 9, 12), axis=-1) <= 1
+    assert volume(mask, SHEARED) == pytest.approx(4 / 3 * np.pi * 15 * 9 * 12, rel=0.01)
+    assert diameter(mask, SHEARED) == pytest.approx(30, rel=0.02)
+    turned = SHEARED[:, [2, 0, 1, 3]]
+    assert diameter(mask.transpose(2, 0, 1), turned, slice_axis(turned, (30, 110, 70))) == pytest.approx(
+        diameter(mask, SHEARED)
+    )
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(seed=st.integers(0, 999))
+def test_the_diameter_equals_all_pairs_within_each_region(seed):
+    mask, longest = np.random.default_rng(seed).random((9, 8, 2)) < 0.3, 0
+    for plane in np.moveaxis(mask, 2, 0):
+        regions, count = ndimage.label(plane, np.ones((3, 3)))
+        for region in range(1, count + 1):
+            edges = np.argwhere(regions == region)[:, None] + [(0.5, 0), (-0.5, 0), (0, 0.5), (0, -0.5)]
+            longest = max(longest, pdist(edges.reshape(-1, 2) @ SHEARED[:3, :2].T).max())
+    assert diameter(mask, SHEARED) == pytest.approx(longest, rel=1e-3)
+
+
+def overconfident(rng, count):
+    """Cases whose samples spread half as far as their raters do."""
+    spreads = rng.uniform(0.05, 0.6, count)
+    return [intervals.Measured(np.exp(rng.normal(3, s / 2, 32)), np.exp(rng.normal(3, s, 3))) for s in spreads]
+
+
+def test_calibration_repairs_overconfident_intervals():
+    rng = np.random.default_rng(0)
+    factor, fresh = intervals.calibrate(overconfident(rng, 400)), overconfident(rng, 1000)
+    assert intervals.assess((case, None) for case in fresh)["coverage"] < 0.65
+    calibrated = intervals.assess((case, factor) for case in fresh)
+    assert calibrated["coverage"] == pytest.approx(0.9, abs=0.025)
+    assert calibrated["width"] < calibrated["fixed_ratio_width"]
+
+
+def test_few_cases_stay_uncalibrated_and_empty_samples_are_left_out():
+    assert intervals.calibrate(overconfident(np.random.default_rng(0), 8)) is None
+    assert intervals.interval(np.zeros(4), 2.0) is None
+    assert intervals.median(np.array([0, 0, 0, 4.0, 6])) == 5
+    assert intervals.interval(np.array([0, 0, 4.0, 6]), None) == pytest.approx([4.1, 5.9])
+
+
+def test_representatives_are_closer_to_all_samples_than_random_ones():
+    rng = np.random.default_rng(0)
+    phantom = Phantom.random((32, 32), rng)
+    samples = torch.tensor(np.stack([phantom.rater(rng) for _ in range(60)]))
+    chosen = representative_samples(samples, 5, 3)
+    scores = [
+        compute_ged(samples[None, each], samples[None], 3) for each in (chosen, *rng.permutation(60).reshape(12, 5))
+    ]
+    assert len(set(chosen)) == 5
+    assert scores[0] < min(scores[1:])
+    assert disagreement(torch.tensor([[1, 1, 0], [1, 0, 0]], dtype=torch.uint8)) == 0.5
+
+
+def test_shapes_count_specks_and_edges():
+    masks = np.zeros((3, 9, 9), np.uint8)
+    masks[:2, 1:4, 1:4], masks[1, 6, 6] = 1, 1
+    pooled = pool_shapes([shape_statistics(masks)])
+    assert pooled == pytest.approx(
+        {"empty": 1 / 3, "components": 1.5, "perimeter": 14, "area_spread": np.std([9, 10, 0], ddof=1)}
+    )
+
+
+def test_calibration_error_is_zero_for_the_truth_and_sees_a_bias():
+    truth = torch.rand(40, 40, 10) * 0.8
+    raters = torch.rand(8, 40, 40, 10) < truth
+    errors = [
+        pool_calibration(calibration_sums(torch.stack([1 - p, p]), raters))["error"] for p in (truth, truth + 0.1)
+    ]
+    assert errors == pytest.approx([0, 0.1], abs=0.01)
+
+
+def test_boundary_correlation_tells_whole_shifts_from_pixel_noise():
+    rng, radius = np.random.default_rng(0), np.linalg.norm(np.moveaxis(np.indices((64, 64)), 0, -1) - 32, axis=-1)
+    shifted, noisy = (radius < 20 + rng.normal(0, 2, shape) for shape in ((30, 1, 1), (30, 64, 64)))
+    far = [boundaries.correlation(boundaries.deviation_sums(masks, radius < 20))[-1] for masks in (shifted, noisy)]
+    assert far == pytest.approx([1, 0], abs=0.1)
+
+
+def correlated_slices(rng):
+    """No true difference, for 20 patients of 2 to 30 slices that share an offset."""
+    patients = np.repeat(np.arange(20), rng.integers(2, 31, 20))
+    return rng.normal(size=20)[patients] + rng.normal(size=len(patients)), patients
+
+
+def test_the_test_by_patient_keeps_its_false_positive_rate_and_the_slicewise_one_does_not():
+    rng = np.random.default_rng(0)
+    trials = [correlated_slices(rng) for _ in range(300)]
+    assert np.mean([statistics.patient_p_value(*trial, resamples=199) <= 0.05 for trial in trials]) < 0.08
+    assert np.mean([statistics.slicewise_p_value(values) <= 0.05 for values, _ in trials]) > 0.35
+    assert statistics.patient_p_value(trials[0][0] + 1.5, trials[0][1]) < 0.01
+
+
+def test_repeating_a_patients_slices_does_not_narrow_the_interval():
+    values = np.random.default_rng(0).normal(size=50)
+    once = statistics.patient_interval(values, np.arange(50))
+    assert once[1] - once[0] == pytest.approx(2 * 1.96 * values.std() / 50**0.5, rel=0.05)
+    assert statistics.patient_interval(values.repeat(9), np.arange(50).repeat(9)) == pytest.approx(once)
+    assert statistics.patient_interval(values, ["one"] * 50) is None
+
+
+def test_holm():
+    for order in itertools.permutations(range(4)):
+        corrected = statistics.holm(np.array([0.01, 0.04, 0.03, np.nan])[list(order)])
+        np.testing.assert_allclose(corrected, np.array([0.03, 0.06, 0.06, np.nan])[list(order)])

@@ -1,0 +1,199 @@
+"""Evaluation, prediction and comparison, mostly with the demo's model."""
+
+import json
+import shutil
+
+import nibabel as nib
+import numpy as np
+import pytest
+import scanfiles
+import torch
+from common import QUICK, ROOT, python, rows
+from PIL import Image, ImageSequence
+from scipy import stats
+
+from monai_phiseg import Sampler, api, cli
+from monai_phiseg.data import Phantom, load_dataset
+from monai_phiseg.engines.validation import case_seed
+from monai_phiseg.errors import InputError
+from monai_phiseg.io import read_scan
+from monai_phiseg.metrics import compute_ged, compute_hungarian_iou, compute_mean_dice, compute_sncc
+
+AFFINE = np.array([[-1, 0, 0, 30], [0, -1, 0, -20], [0, 0, 2.5, 100], [0, 0, 0, 1.0]])
+
+
+def scan(seed=0):
+    rng = np.random.default_rng(seed)
+    phantom = Phantom.random((64, 64), rng)
+    return np.stack([phantom.image(rng) for _ in range(3)], axis=-1).astype(np.int16)
+
+
+def record(folder):
+    return json.loads((folder / "measurements.json").read_text())
+
+
+def test_evaluate_equals_the_pure_functions_on_the_networks_samples(demo):
+    segmenter, case = api.load_model(demo / "model"), load_dataset(demo / "phantoms").split("test")[1]
+    prepared, raters = segmenter.prepare_case(case)
+    generator, raters = torch.Generator().manual_seed(case_seed(0, 1)), raters[None, ..., 0]
+    softmax = Sampler(segmenter.network)(prepared.data["image"][None, ..., 0], 100, generator).softmax(2).cpu()
+    labels, table = softmax.argmax(2), rows(demo / "evaluation/cases.csv")
+    expected = {
+        "ged": compute_ged(labels, raters, 3),
+        "ged_unbiased": compute_ged(labels, raters, 3, unbiased=True),
+        "sncc": compute_sncc(softmax, raters),
+        "hungarian_iou": compute_hungarian_iou(labels[:, :16], raters, 3),
+        "dice": compute_mean_dice(softmax.mean(1).argmax(1), raters, 3),
+    }
+    metrics = json.loads((demo / "evaluation/metrics.json").read_text())
+    for name, value in expected.items():
+        assert float(table[1][name]) == pytest.approx(value.item(), abs=2e-3)
+        assert metrics[name] == pytest.approx(np.mean([float(row[name]) for row in table]))
+        assert metrics["intervals"][name][0] < metrics[name] < metrics["intervals"][name][1]
+
+
+def test_an_evaluation_is_not_replaced_unasked_and_a_missing_split_is_named(demo):
+    with pytest.raises(InputError, match="--overwrite"):
+        api.evaluate(demo / "phantoms", demo / "model", demo / "evaluation", num_samples=5)
+    with pytest.raises(InputError, match="no 'tset' case"):
+        api.evaluate(demo / "phantoms", demo / "model", demo / "other", split="tset")
+
+
+def test_the_levels_study_shows_where_the_diversity_is(demo, tmp_path):
+    metrics = api.evaluate(demo / "phantoms", demo / "model", tmp_path, num_samples=16, levels=True)
+    levels = metrics["levels"]
+    assert len(levels) == 4 and metrics["evidence_bound"] < -sum(level["kl"] for level in levels) < 0
+    for level in levels:  # freezing one level leaves the others' randomness, and more
+        others = [other["diversity_only_random"] for other in levels if other is not level]
+        assert level["diversity_only_frozen"] > max(others) > 0
+    assert metrics["boundary_correlation"]["raters"][0] > 0.7
+
+
+def test_compare_pairs_the_cases_and_refuses_other_ones(demo, tmp_path):
+    def evaluate(name, **settings):
+        return api.evaluate(demo / "phantoms", demo / "model", tmp_path / name, **{"num_samples": 8} | settings)
+
+    warm, cold = evaluate("warm"), evaluate("cold", **{"temperature": 0.0})
+    ged = api.compare([tmp_path / "warm", tmp_path / "cold"], tmp_path / "out")["differences"][0]
+    assert (ged["run"], ged["difference"]) == ("cold", pytest.approx(cold["ged"] - warm["ged"]))
+    columns = ([float(row["ged"]) for row in rows(tmp_path / name / "cases.csv")] for name in ("warm", "cold"))
+    assert ged["p_slicewise"] == pytest.approx(stats.ttest_rel(*columns).pvalue)
+    assert ged["low"] > 0 and ged["p"] <= ged["p_holm"] < 0.05
+    evaluate("other", split="validation")
+    with pytest.raises(InputError, match="other cases"):
+        api.compare([tmp_path / "warm", tmp_path / "other"], tmp_path / "out2")
+
+
+def test_dicom_and_nifti_in_any_axis_order_give_one_result_on_their_own_grids(demo, tmp_path):
+    scanfiles.write_series(tmp_path / "in/series", scan(), AFFINE)
+    nib.Nifti1Image(scan(), AFFINE).as_reoriented([[2, -1], [0, 1], [1, -1]]).to_filename(tmp_path / "in/turned.nii")
+    api.predict(tmp_path / "in", demo / "model", tmp_path / "out", num_samples=6)
+    folder = tmp_path / "out/series"
+    for name in ("mask", "samples", "probability", "uncertainty"):
+        first, second = (nib.load(tmp_path / "out" / case / f"{name}.nii.gz") for case in ("series", "turned"))
+        np.testing.assert_allclose(first.affine, AFFINE)
+        np.testing.assert_allclose(second.affine, nib.load(tmp_path / "in/turned.nii").affine)
+        np.testing.assert_allclose(*(nib.as_closest_canonical(each).get_fdata() for each in (first, second)), atol=1e-6)
+    mask, samples = (np.asarray(nib.load(folder / f"{name}.nii.gz").dataobj) for name in ("mask", "samples"))
+    assert samples.shape == (64, 64, 3, 6) and mask.dtype == samples.dtype == np.uint8
+    assert scan()[mask == 2].mean() > scan()[mask == 1].mean() > scan()[mask == 0].mean() + 50
+    np.testing.assert_array_equal(scanfiles.read_seg(folder / "seg.dcm", read_scan(tmp_path / "in/series")), mask)
+
+    cup = record(folder)["classes"]["cup"]
+    assert cup["volume"]["samples"] == pytest.approx((samples == 2).sum((0, 1, 2)) * 2.5)
+    assert cup["volume"]["calibrated"] and cup["volume"]["interval"][0] < cup["volume"]["median"]
+    assert cup["diameter"]["samples"] == pytest.approx(
+        record(tmp_path / "out/turned")["classes"]["cup"]["diameter"]["samples"], abs=0.01
+    )
+    for path in (folder / "report.html", folder / "measurements.json", tmp_path / "out/summary.csv"):
+        assert not any(secret in path.read_text() for secret in scanfiles.PATIENT.values())
+
+
+def test_a_batch_carries_on_past_a_bad_case_and_picks_up_again(demo, tmp_path, capsys):
+    for seed, name in enumerate(("a", "b", "c")):
+        scanfiles.write_nifti(tmp_path / f"{name}.nii", scan(seed), AFFINE)
+    whole = (tmp_path / "b.nii").read_bytes()
+    (tmp_path / "b.nii").write_bytes(whole[:999])
+    command = ["predict", str(tmp_path), "--model", str(demo / "model"), "-o", str(tmp_path / "out"), "--samples", "4"]
+    assert cli.main(command) == 1
+    assert "b.nii: the file is truncated" in capsys.readouterr().err
+    assert [row["status"] for row in rows(tmp_path / "out/summary.csv")] == ["ok", "ok", "failed"]
+
+    (tmp_path / "b.nii").write_bytes(whole)
+    written = (tmp_path / "out/a/mask.nii.gz").stat().st_mtime_ns
+    assert cli.main(command) == 0
+    scores = [float(row["disagreement"]) for row in rows(tmp_path / "out/summary.csv")]
+    assert len(scores) == 3 and scores == sorted(scores, reverse=True)
+    assert cli.main([*command, "--seed", "1"]) == 1
+    assert (tmp_path / "out/a/mask.nii.gz").stat().st_mtime_ns == written
+    (tmp_path / "out/a/my notes.txt").write_text("keep")
+    assert cli.main([*command, "--seed", "1", "--overwrite"]) == 0
+    assert record(tmp_path / "out/a")["seed"] == 1 and (tmp_path / "out/a/my notes.txt").exists()
+
+
+def test_a_run_killed_while_writing_leaves_no_partial_case(demo, tmp_path):
+    arguments = [str(each) for each in (demo / "phantoms/test_000/image.nii.gz", demo / "model", tmp_path)]
+    script = f"""
+import os, signal
+from monai_phiseg import api, engines
+engines.predictor.case_report = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
+api.predict(*{arguments})
+"""
+    assert python("-c", script).returncode == -9
+    assert not list(tmp_path.glob("[!.]*"))
+    api.predict(*arguments)
+    assert {path.name for path in tmp_path.iterdir()} == {"image", "summary.csv"}
+
+
+def test_colour_pictures_come_back_as_pictures_with_the_users_values(tmp_path):
+    rng = np.random.default_rng(0)
+    for number, size in enumerate([(20, 30), (26, 18), (22, 22)]):
+        (folder := tmp_path / "data" / f"={number}").mkdir(parents=True)
+        Image.fromarray(rng.integers(0, 255, (*size, 3), dtype="u1")).save(folder / "image.png")
+        for rater in range(1 + number):
+            Image.fromarray(np.pad(np.full((size[0] - 2, size[1] - 2), 255, "u1"), 1)).save(folder / f"r{rater}.png")
+    model = api.train(tmp_path / "data", tmp_path / "model", **QUICK | {"epochs": 15, "learning_rate": 0.03})
+    api.predict(tmp_path / "data/=0/image.png", model, tmp_path / "out", num_samples=3)
+    mask = np.asarray(Image.open(tmp_path / "out/image/mask.png"))
+    assert mask.shape == (20, 30) and mask.max() == 255
+    assert len(list(ImageSequence.Iterator(Image.open(tmp_path / "out/image/samples.tif")))) == 3
+    api.evaluate(tmp_path / "data", model, tmp_path / "scores", split="validation", num_samples=2)
+    assert rows(tmp_path / "scores/cases.csv")[0]["patient"].startswith("'=")
+
+
+def damage_weights(model):
+    torch.save({"model": torch.load(model / "models/model.pt", weights_only=True)}, model / "models/model.pt")
+
+
+def raise_format(model):
+    path = model / "configs/metadata.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "options", "words"),
+    [
+        (damage_weights, [], "do not fit"),
+        (lambda model: (model / "models/model.pt").write_text("x"), [], "damaged"),
+        (shutil.rmtree, [], "no trained bundle"),
+        (raise_format, [], "later release"),
+        (lambda model: (model.parent / "in/a.nii").unlink(), [], "no image"),
+        (lambda model: None, ["--at=1,2,3"], "takes no point"),
+        (lambda model: None, ["--at=1,2"], "three numbers"),
+        (lambda model: None, ["--samples", "0"], "num_samples"),
+    ],
+)
+def test_bad_input_gets_one_line(demo, tmp_path, capsys, spoil, options, words):
+    (tmp_path / "in").mkdir()
+    scanfiles.write_nifti(tmp_path / "in/a.nii", scan(), AFFINE)
+    spoil(shutil.copytree(demo / "model", tmp_path / "model"))
+    assert (
+        cli.main(["predict", f"{tmp_path}/in", "--model", f"{tmp_path}/model", "-o", f"{tmp_path}/out", *options]) == 1
+    )
+    (line,) = capsys.readouterr().err.splitlines()
+    assert words in line and not (tmp_path / "out").exists()
+
+
+def test_the_cup_to_disc_interval_covers_the_simulated_raters(demo):
+    result = python(ROOT / "examples/cup_to_disc.py", demo / "model")
+    assert 0.8 < float(result.stdout.split()[-1]) < 0.98, result.stderr

@@ -1,0 +1,234 @@
+import errno
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from common import QUICK, ROOT, flags, python, rows, small
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from monai_phiseg import PHiSeg, PHiSegLoss, api, cli
+from monai_phiseg.analysis.shapes import pool_shapes, shape_statistics
+from monai_phiseg.data import Phantom, write_phantoms
+from monai_phiseg.engines import Muon, TrainStep, Validator
+from monai_phiseg.engines.config import read_config
+from monai_phiseg.engines.optimizer import orthogonalise
+from monai_phiseg.errors import InputError
+from monai_phiseg.metrics import compute_ged
+from monai_phiseg.networks import matched_one_level
+from monai_phiseg.transforms import BatchAugment, SummariseSamples
+
+TRAIN = ROOT / "bundles/phiseg/configs/train.yaml"
+
+
+def weights(model):
+    return torch.load(model / "models/model.pt", weights_only=True)
+
+
+def test_a_trained_models_samples_are_whole_shapes_that_beat_its_mean(demo):
+    segmenter, rng, scores, shapes = api.load_model(demo / "model"), np.random.default_rng(5), [], []
+    for _ in range(20):
+        phantom = Phantom.random((64, 64), rng)
+        raters = torch.tensor(np.stack([phantom.rater(rng) for _ in range(20)]))[None]
+        samples = segmenter.sample(phantom.volume(rng))[..., 0]
+        mean = SummariseSamples(3)(samples).consensus
+        scores.append([compute_ged(each[None], raters, 3, unbiased=True).item() for each in (samples, mean)])
+        shapes.append([shape_statistics(masks.numpy() == 2) for masks in (samples, raters[0])])
+    sampled, of_mean = np.mean(scores, axis=0)
+    assert sampled < of_mean / 2
+    ours, theirs = (pool_shapes(list(each)) for each in zip(*shapes, strict=True))
+    assert ours["components"] < 1.15 and ours["perimeter"] == pytest.approx(theirs["perimeter"], rel=0.2)
+
+
+def test_training_logs_to_tensorboard_and_leaves_no_work_files(demo):
+    log = EventAccumulator(str(demo / "model/training/logs")).Reload()
+    assert {"loss", "val_ged", "energy", "kl_0", "kl_3"} <= set(log.Tags()["scalars"])
+    assert {path.name for path in (demo / "model/training").iterdir()} == {"logs", "plan.yaml", "run.json"}
+
+
+def test_the_weights_of_the_lowest_ged_are_kept(phantoms, tmp_path, monkeypatch):
+    scores, seen = iter([0.5, 0.2, 0.9]), []
+
+    def validate(self):
+        seen.append(self.segmenter.network.state_dict()["decoder.stages.0.to_logits.0.bias"].clone())
+        return next(scores)
+
+    monkeypatch.setattr(Validator, "__call__", validate)
+    model = api.train(phantoms, tmp_path, **QUICK | {"epochs": 3, "val_interval": 1})
+    assert [torch.equal(weights(model)["decoder.stages.0.to_logits.0.bias"], each) for each in seen] == [
+        False,
+        True,
+        False,
+    ]
+
+
+def test_a_loss_that_is_not_finite_never_reaches_the_disk(phantoms, tmp_path, monkeypatch):
+    compute, calls = PHiSegLoss.compute, iter([1, 1, torch.nan, 1])
+    monkeypatch.setattr(PHiSegLoss, "compute", lambda *arguments: compute(*arguments) * next(calls))
+    with pytest.raises(InputError, match="epoch 2.*finite"):
+        api.train(phantoms, tmp_path, **QUICK, val_interval=1)
+    saved = torch.load(tmp_path / "training/checkpoint.pt", weights_only=True)
+    assert saved["epoch"] == 1 and all(value.isfinite().all() for value in saved["network"].values())
+    assert not (tmp_path / "models").exists()
+
+
+def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(phantoms, tmp_path):
+    settings = QUICK | {"epochs": 4, "val_interval": 1}
+    script = f"""
+import itertools, os, signal
+from monai_phiseg import api, engines
+step, calls = engines.TrainStep.__call__, itertools.count(1)
+engines.TrainStep.__call__ = lambda *a: os.kill(os.getpid(), signal.SIGKILL) if next(calls) == 6 else step(*a)
+api.train({str(phantoms)!r}, {str(tmp_path / "broken")!r}, device="cpu", **{settings})
+"""
+    assert python("-c", script).returncode == -9
+    assert torch.load(tmp_path / "broken/training/checkpoint.pt", weights_only=True)["epoch"] == 2
+    resumed, unbroken = (api.train(phantoms, tmp_path / name, device="cpu", **settings) for name in ("broken", "whole"))
+    torch.testing.assert_close(weights(resumed), weights(unbroken), atol=0, rtol=0)
+
+
+def test_a_full_disk_leaves_the_last_checkpoint(phantoms, tmp_path, monkeypatch):
+    write, room = Path.write_bytes, iter([True, False])
+
+    def write_bytes(path, data):
+        if next(room):
+            return write(path, data)
+        write(path, data[:100])
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="No space left"):
+        patch.setattr(Path, "write_bytes", write_bytes)
+        api.train(phantoms, tmp_path, **QUICK, val_interval=1)
+    assert torch.load(tmp_path / "training/checkpoint.pt", weights_only=True)["epoch"] == 1
+    assert weights(api.train(phantoms, tmp_path, **QUICK, val_interval=1))
+
+
+def test_a_model_is_not_replaced_unasked(phantoms, tmp_path):
+    first = weights(api.train(phantoms, tmp_path, **QUICK))
+    with pytest.raises(InputError, match="--overwrite"):
+        api.train(phantoms, tmp_path, **QUICK, seed=1)
+    torch.testing.assert_close(weights(api.train(phantoms, tmp_path, **QUICK)), first)
+    with pytest.raises(AssertionError):
+        torch.testing.assert_close(weights(api.train(phantoms, tmp_path, **QUICK, seed=1, overwrite=True)), first)
+
+
+def test_training_starts_from_a_trained_bundle(demo, tmp_path):
+    settings = {"epochs": 1, "steps_per_epoch": 1, "learning_rate": 1e-6}
+    model = api.train(demo / "phantoms", tmp_path, start_from=demo / "model", **settings)
+    name = "decoder.stages.0.body.1.weight"
+    torch.testing.assert_close(weights(model)[name], weights(demo / "model")[name], atol=1e-3, rtol=0)
+
+
+def test_monai_bundle_run_repeats_a_training_and_evaluates_and_predicts(phantoms, tmp_path):
+    first, again = api.train(phantoms, tmp_path / "first", **QUICK), tmp_path / "again"
+    assert read_config(first / "configs/train.yaml")["patch_size"] == [24, 24]
+    for config, settings in (
+        (first / "configs/train.yaml", {"output_dir": again}),
+        (again / "configs/evaluate.yaml", {"datalist": phantoms, "output_dir": tmp_path / "scores", "num_samples": 4}),
+        (
+            TRAIN.with_name("inference.yaml"),
+            {"bundle_root": again, "dataset_dir": phantoms.parent / "test_000/image.nii.gz", "output_dir": tmp_path},
+        ),
+    ):
+        result = python("-m", "monai.bundle", "run", "--config_file", config, *flags(settings))
+        assert result.returncode == 0, result.stderr
+    if not torch.cuda.is_available():
+        torch.testing.assert_close(weights(again), weights(first))
+    assert len(rows(tmp_path / "scores/cases.csv")) == 3
+    record = json.loads((tmp_path / "image/measurements.json").read_text())
+    assert not record["classes"]["cup"]["volume"]["calibrated"]
+
+
+def test_a_misspelt_override_fails_under_monai_bundle_run(phantoms, tmp_path):
+    result = python(
+        "-m",
+        "monai.bundle",
+        "run",
+        "--config_file",
+        TRAIN,
+        *flags({"datalist": phantoms, "output_dir": tmp_path, "epoch": 1}),
+    )
+    assert result.returncode == 1 and "Traceback" not in result.stderr
+    assert result.stderr.splitlines()[-1] == "error: nothing reads the setting 'epoch'; did you mean 'epochs'?"
+
+
+@pytest.mark.parametrize(
+    ("override", "words"),
+    [
+        ("network_def#architectur: paper", "architectur"),
+        ("netwrk_def#architecture: paper", "netwrk_def"),
+        ("train#epochs: 3", "train#epochs"),
+        ("loss#level_weights: papre", "papre"),
+        ("labels: [0, 1]", "label value 2"),
+        ("batch_size: 0", "batch_size"),
+        ("patch_size: [16]", "patch_size"),
+        ("device: cuda:99", "cuda:99"),
+        ("a: [", "not a valid"),
+    ],
+)
+def test_a_bad_setting_is_named(phantoms, tmp_path, capsys, override, words):
+    (tmp_path / "mine.yaml").write_text(override)
+    assert cli.main(["train", str(phantoms), "-o", str(tmp_path / "out"), "--config", str(tmp_path / "mine.yaml")]) == 1
+    assert words in capsys.readouterr().err.splitlines()[0]
+
+
+def test_nothing_is_written_into_the_package(phantoms):
+    with pytest.raises(InputError, match="installed package"):
+        api.train(phantoms, api.bundles() / "phiseg")
+
+
+@pytest.mark.parametrize("configs", [["3d", "mr"], ["ct"], ["3d", "paper"]])
+def test_overrides_train_evaluate_and_predict_on_volumes(tmp_path, configs):
+    datalist = write_phantoms(tmp_path / "data", (2, 1, 1), (20, 16, 6), raters=2)
+    model = api.train(datalist, tmp_path / "model", configs, **QUICK)
+    metrics = api.evaluate(datalist, model, tmp_path / "scores", num_samples=3)
+    assert metrics["counts"]["units"] == (1 if "3d" in configs else 6)
+    assert rows(api.predict(tmp_path / "data/test_000/image.nii.gz", model, tmp_path / "out"))[0]["status"] == "ok"
+
+
+def test_the_study_runs_every_system_with_one_budget(phantoms, tmp_path):
+    comparison = api.study(phantoms, tmp_path, num_samples=2, **QUICK | {"epochs": 1, "network_def#width": 0.1})
+    assert list(comparison["runs"]) == list(api.SYSTEMS)
+    assert len(rows(tmp_path / "comparison/comparison.csv")) == 4 * (len(api.SYSTEMS) - 1)
+
+
+def test_the_matched_baseline_matches():
+    arguments = {"spatial_dims": 2, "in_channels": 1, "out_channels": 2, "architecture": "paper", "width": 0.25}
+    networks = matched_one_level([128, 128], **arguments), PHiSeg(**arguments)
+    assert [len(each.latent_widths) for each in networks] == [1, 5]
+    sizes = [sum(p.numel() for p in each.parameters()) for each in networks]
+    latents = [sum(map(np.prod, each.latent_shapes([128, 128]))) for each in networks]
+    assert sizes[0] == pytest.approx(sizes[1], rel=0.03) and latents[0] == pytest.approx(latents[1], rel=0.01)
+
+
+def test_muon_steps_as_torchs_does_on_a_matrix():
+    start, gradients = torch.randn(16, 32, 3, 3), torch.randn(3, 16, 32, 3, 3)
+    ours, theirs = torch.nn.Parameter(start.clone()), torch.nn.Parameter(start.flatten(1).clone())
+    optimizers = (
+        Muon([ours], lr=0.1, weight_decay=0.1),
+        torch.optim.Muon([theirs], 0.1, 0.1, 0.9, adjust_lr_fn="match_rms_adamw"),
+    )
+    for gradient in gradients:
+        ours.grad, theirs.grad = gradient, gradient.flatten(1)
+        for optimizer in optimizers:
+            optimizer.step()
+    torch.testing.assert_close(ours.flatten(1), theirs, atol=0.01, rtol=0)
+    assert (torch.linalg.svdvals(orthogonalise(torch.randn(2, 50, 20))) - 1).abs().max() < 0.35
+
+
+@pytest.mark.parametrize(("dims", "presence"), [(2, True), (3, False)])
+def test_the_step_never_reads_a_value_back_so_a_graph_can_capture_it(dims, presence, monkeypatch):
+    network, augment = small(dims, 3, presence=presence).train(), BatchAugment([16] * dims, [0, 1], True)
+    optimizer = Muon(network.parameters(), fused=True)
+    step = TrainStep(network, PHiSegLoss(per="foreground", energy_weight=1), optimizer, augment)
+    batch = (
+        torch.randn(2, 1, *augment.window_size),
+        torch.randint(3, (2, 2, *augment.window_size)),
+        torch.full((2, 2), 0.5),
+    )
+    for name in ("item", "tolist", "numpy", "cpu", "nonzero", "__bool__", "__float__", "__int__", "__index__"):
+        monkeypatch.setattr(torch.Tensor, name, lambda *_, name=name: pytest.fail(f"the step called {name}"))
+    terms = step(*batch)
+    monkeypatch.undo()
+    assert terms["loss"].isfinite()
