@@ -22,9 +22,8 @@ PARTS = {
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(PARTS):
         sys.exit(f"no such part: {', '.join(unknown)}; choose from {', '.join(PARTS)}")
-    print(
-        f"torch {torch.__version__}, {networks.DEVICE}, {torch.get_num_threads()} threads, {fast_dtype(networks.DEVICE)}"
-    )
+    device = networks.DEVICE
+    print(f"torch {torch.__version__}, {device}, {torch.get_num_threads()} threads, {fast_dtype(device)}")
     for name in sys.argv[1:] or PARTS:
         print(name)
         PARTS[name]()

@@ -2,4 +2,3 @@
 loss#per: foreground
 loss#elbo_weight: 0.1
 loss#energy_weight: 1.0
-loss#energy_samples: 3

@@ -8,3 +8,6 @@ crop_size: [128, 128]
 needs_point: true
 patch_size: [64, 64]
 network_def#channels: [16, 32, 48, 64, 96, 96]
+epochs: 42
+val_interval: 21
+val_samples: 100

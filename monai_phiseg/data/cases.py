@@ -60,7 +60,7 @@ def stem(path: Path) -> str:
 
 def resolve(text: str, root: Path) -> Path:
     """A path from a list that lies in `root`. Lists written on Windows use backslashes."""
-    return root / Path(text.strip().replace("\\", "/")).expanduser()
+    return root / text.strip().replace("\\", "/")
 
 
 def _name(image: Path, source: Path) -> str:

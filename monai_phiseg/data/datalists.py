@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from monai_phiseg.data.cases import SPLIT_NAMES, Case, DataSet, resolve
-from monai_phiseg.data.tables import kind_of, parse_point
+from monai_phiseg.data.tables import claim_masks, kind_of, parse_point
 from monai_phiseg.errors import InputError
 from monai_phiseg.io.records import read_json
 
@@ -61,5 +61,6 @@ def _case(fields: dict[str, list], split: str, root: Path, place: str) -> Case:
             raise InputError(f"{place}: it has no valid '{kind}'; give a file, or a list of files")
         return tuple(resolve(path, root) for path in fields[kind])
 
+    claim_masks(fields, place)
     point = parse_point(fields["point"], place) if "point" in fields else None
     return Case(paths("image"), paths("label"), str((fields.get("patient") or [""])[0]).strip(), split, point)

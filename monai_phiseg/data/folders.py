@@ -7,14 +7,13 @@ from pathlib import Path
 
 from monai_phiseg.data.cases import SPLIT_NAMES, Case, DataSet, stem
 from monai_phiseg.data.datalists import declarations, read_datalist
-from monai_phiseg.data.tables import read_table
+from monai_phiseg.data.tables import MASK_WORDS, read_table
 from monai_phiseg.errors import InputError
 from monai_phiseg.io import PathLike, find_scans, is_seg
 from monai_phiseg.io.discovery import files_under
 from monai_phiseg.io.formats import image_suffix
 from monai_phiseg.io.records import read_json
 
-_MASK = re.compile(r"label|mask|seg|rater|reader|expert|annot|(?<![a-z])(gt|roi)(?![a-z])", re.IGNORECASE)
 _IMAGE = re.compile(r"(?<![a-z])(image|img|imaging|scan)(?![a-z])", re.IGNORECASE)
 
 
@@ -80,14 +79,16 @@ def _case_folders(folder: Path, patient: str, split: str) -> Iterator[Case]:
     files = files_under(folder)
     named = [file for file in files if image_suffix(file)]
     segs = [file for file in files if is_seg(file)]
-    masks = [file for file in named + segs if file.parent == folder or _MASK.search(file.relative_to(folder).parts[0])]
+    masks = [
+        file for file in named + segs if file.parent == folder or MASK_WORDS.search(file.relative_to(folder).parts[0])
+    ]
     if len(masks) < len(named + segs) and not any(file.parent == folder for file in masks) and len(segs) != 1:
         for sub in _subfolders(folder).values():
             yield from _case_folders(sub, patient, split)
         return
     if not named and not segs:
         return
-    unmarked = [file for file in named if not _MASK.search(str(file.relative_to(folder)))]
+    unmarked = [file for file in named if not MASK_WORDS.search(str(file.relative_to(folder)))]
     images = [file for file in unmarked if _IMAGE.search(stem(file))] or [f for f in unmarked if stem(f) == folder.name]
     others = [file for file in files if not image_suffix(file) and file not in segs]
     if not images and (series := _series(others)):

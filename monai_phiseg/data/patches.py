@@ -82,10 +82,10 @@ class PatchLoader:
         low, high = np.minimum(spare, 0) - self.patch // 8, np.maximum(spare, 0) + self.patch // 8
         start = rng.integers(low, high + 1)
         if decoy:
-            shift = rng.integers(self.patch // 6, self.patch // 2 + 1) * rng.choice([-1, 1], len(size))
+            shift = rng.integers(self.patch // 4, self.patch // 2 + 1) * rng.choice([-1, 1], len(size))
             start[:2] = (spare // 2 + shift)[:2]
         elif self.centred:
-            start[:2] = spare[:2] // 2 + (rng.normal(size=2) * 4 * rng.random()).round()
+            start[:2] = spare[:2] // 2 + (rng.normal(size=2) * 3 * rng.random()).round()
         elif len(case.marks) and rng.random() < self.foreground_share:
             layer, *voxel = rng.choice(rng.choice(case.marks.numpy())).tolist()
             start = (voxel - rng.integers(self.patch // 4, 3 * self.patch // 4 + 1)).clip(low, high)

@@ -196,7 +196,5 @@ def _leaks(data: DataSet, facts: list[Facts]) -> list[str]:
         case, earlier = each.case, first.setdefault(each.digest, each.case)
         same_patient = earlier.patient == case.patient
         if earlier is not case and not (same_patient and (earlier.point, earlier.labels) != (case.point, case.labels)):
-            problems.append(
-                f"{case.images[0]}: it is a duplicate of {earlier.images[0]}; remove one, or list all its masks under one"
-            )
+            problems.append(f"{case.images[0]}: it is a duplicate of {earlier.images[0]}; keep one, with all the masks")
     return problems

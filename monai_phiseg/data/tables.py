@@ -5,22 +5,26 @@ import io
 import itertools
 import math
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from monai_phiseg.data.cases import SPLIT_NAMES, Case, DataSet, resolve
 from monai_phiseg.errors import InputError
+from monai_phiseg.io.formats import image_suffix
 
 _KINDS = {
     "image": r"(image|img|scan|channel)s?(path|file|filename)?\d*|path|file|filename",
-    "label": r"(label|mask|seg|segmentation|annotation)s?(path|file|filename)?\w?\d*|(rater|reader|expert|annotator)\w?\d+",
+    "label": r"(label|mask|seg|segmentation|annotation)s?(path|file|filename)?\w?\d*"
+    r"|(rater|reader|expert|annotator)\w?\d+",
     "patient": r"(patient|subject|participant)(id|name|number|no)?",
     "split": r"split|set|subset|partition",
     "case": r"(case|nodule|lesion)(id|name)?|name|id",
     **{axis: rf"(point|ras)?{axis}(mm)?" for axis in "ras"},
 }
-_EXTRA = re.compile(r"#|(sum|total|grand total)\b", re.IGNORECASE)
+_REMARK = re.compile(r"(#|```).*|(sum|(grand )?total):?", re.IGNORECASE)
+MASK_WORDS = re.compile(r"label|mask|seg|rater|reader|expert|annot|(?<![a-z])(gt|roi)(?![a-z])", re.IGNORECASE)
 Row = dict[str, list[str]]
 
 
@@ -28,6 +32,17 @@ def kind_of(name: str) -> str | None:
     """What a column or a key holds, whatever its case, spaces and punctuation."""
     plain = re.sub(r"[\W_]", "", name.lower())
     return next((kind for kind, pattern in _KINDS.items() if re.fullmatch(pattern, plain)), None)
+
+
+def claim_masks(fields: dict[str, list], place: str) -> None:
+    """Add to `label` the files under other names, such as mask_ann. No listed image file may go unread."""
+    for name in [name for name in fields if name not in _KINDS]:
+        if any(
+            isinstance(value, str) and (image_suffix(Path(value)) or value.endswith(".dcm")) for value in fields[name]
+        ):
+            if not MASK_WORDS.search(name):
+                raise InputError(f"{place}: '{name}' lists an image file; call it image or label, or remove it")
+            fields.setdefault("label", []).extend(fields.pop(name))
 
 
 def read_rows(path: Path, needed: list[set[str]], example: str) -> Iterator[tuple[str, Row]]:
@@ -43,7 +58,7 @@ def read_rows(path: Path, needed: list[set[str]], example: str) -> Iterator[tupl
             reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
             header = [cell.strip() for cell in next(csv.reader([lines[start]], delimiter=delimiter))]
             kinds = [kind_of(cell) for cell in header]
-            if all(options & set(kinds) for options in needed):
+            if len(header) > 1 and all(options & set(kinds) for options in needed):
                 break
         else:
             raise InputError(f"{path}: no row names the columns; begin with a header such as '{example}'")
@@ -53,14 +68,18 @@ def read_rows(path: Path, needed: list[set[str]], example: str) -> Iterator[tupl
         for cells in reader:
             cells, place = [cell.strip() for cell in cells], f"{path}, line {start + reader.line_num}"
             filled = [cell for cell in cells if cell]
-            if not filled or cells == header or (len(filled) == 1 and _EXTRA.match(filled[0])):
+            if (
+                not filled
+                or cells == header
+                or (_REMARK.fullmatch(filled[0]) and (len(filled) == 1 or filled[0][0] != "#"))
+            ):
                 continue
             if any(cells[len(header) :]):
                 raise InputError(f"{place}: it has more cells than the header; quote a cell that holds '{delimiter}'")
             row: Row = {}
-            for held, cell in zip(kinds, cells, strict=False):
-                if held and cell:
-                    row.setdefault(held, []).append(cell)
+            for name, held, cell in zip(header, kinds, cells, strict=False):
+                if cell:
+                    row.setdefault(held or name, []).append(cell)
             yield place, row
     except csv.Error as error:
         raise InputError(f"{path}: it is not a valid CSV file ({error}); save it as 'CSV UTF-8'") from error
@@ -70,7 +89,8 @@ def parse_point(values: list, place: str) -> tuple[float, ...]:
     """Three coordinates in mm, from numbers or from text with a decimal point or comma."""
     point = []
     for value in values:
-        text = str(value).strip().removesuffix("mm").replace("−", "-")
+        text = unicodedata.normalize("NFKC", str(value)).strip().removesuffix("mm").replace("−", "-")
+        text = re.sub(r"^([-+]?\d)([ ,.'])(\d{3}(?!\2)[.,])", r"\1\3", text)  # a thousands separator before another
         if re.fullmatch(r"[-+]?[1-9],\d{3}", text):
             raise InputError(
                 f"{place}: '{value}' could hold a decimal comma or a thousands separator; use a decimal point"
@@ -103,7 +123,8 @@ def read_points(path: Path) -> list[tuple[Path, tuple[float, ...]]]:
 def read_table(path: Path) -> DataSet:
     """A data set with one row per case, or one per mask. Rows with the same image and point are one case."""
     cases: dict[tuple, Case] = {}
-    for place, row in read_rows(path, [{"image"}, {"label"}], "image,label,patient"):
+    for place, row in read_rows(path, [{"image"}], "image,label,patient"):
+        claim_masks(row, place)
         if "image" not in row or "label" not in row:
             raise InputError(f"{place}: it lacks an image or a mask; fill in both, or remove the row")
         split = row.get("split", [""])[0]

@@ -106,7 +106,7 @@ class Segmenter:
         return {name: [Measured(*pair) for pair in zip(ours[name], theirs[name], strict=True)] for name in ours}
 
     def shown_as(self, volume: Volume) -> str:
-        """The modality to window a scan for. A file that states none is CT if the model is, unless it has been scaled."""
+        """The modality to window for. A file that states none is CT if the model is, unless it was scaled."""
         return volume.modality or ("CT" if self.modality == "CT" and volume.array.min() < 0 else "")
 
     def user_values(self, indices: Tensor) -> np.ndarray:

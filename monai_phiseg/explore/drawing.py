@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from monai_phiseg.explore.patch import Patch
-from monai_phiseg.inferers.windows import Axis
+from monai_phiseg.inferers.windows import Axis, on_canvas
 from monai_phiseg.networks import PHiSeg, Sampler, SamplingNetwork
 from monai_phiseg.networks.blocks import crop, upsample
 from monai_phiseg.transforms.grid import as_images
@@ -33,8 +32,7 @@ class Drawer:
         self.net, self.count = self.sampler.fast, NUM_SAMPLES[network.spatial_dims]
         images = as_images(patch.image, network.spatial_dims)
         axes = [Axis(length, side, 0, ()) for length, side in zip(images.shape[2:], self.window, strict=True)]
-        padding = [side for axis in axes[::-1] for side in (axis.before, axis.canvas - axis.length - axis.before)]
-        self.images = F.pad(images, padding).to(self.sampler.device, self.sampler.dtype)
+        self.images = on_canvas(images, axes).to(self.sampler.device, self.sampler.dtype)
         self.visible = [axis.visible()[0] for axis in axes]
         self._encoded, self._drawn = lru_cache(64)(self._encode), lru_cache(4)(self._draw)
 

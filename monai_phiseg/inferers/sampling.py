@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import torch
 from monai.inferers import Inferer
 from torch import Tensor
-from torch.nn import functional as F
 
 from monai_phiseg.errors import InputError
-from monai_phiseg.inferers.windows import Axis, crop_noise
+from monai_phiseg.inferers.windows import Axis, crop_noise, on_canvas
 from monai_phiseg.metrics.functional import EPSILON
 from monai_phiseg.networks import Sampler
 from monai_phiseg.networks.blocks import like, plain
@@ -141,8 +140,7 @@ class SamplingInferer(Inferer):
             Axis(length, window[axis], self.overlap, [stride[axis] for stride in net.latent_strides])
             for axis, length in enumerate(images.shape[2:])
         ]
-        padding = [side for axis in axes[::-1] for side in (axis.before, axis.canvas - axis.length - axis.before)]
-        canvas = F.pad(images, padding) if any(padding) else images
+        canvas = on_canvas(images, axes)
         shape_only = torch.empty((), device=sampler.device).expand(1, *canvas.shape[1:])
         if generator is None:
             noise = net.prepare_noise(shape_only, count, None, temperature, None)

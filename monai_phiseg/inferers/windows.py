@@ -35,6 +35,12 @@ class Axis:
         return slice(first - start, last - start), slice(first - self.before, last - self.before)
 
 
+def on_canvas(images: Tensor, axes: Sequence[Axis]) -> Tensor:
+    """Padded with zeros, as training patches are beyond an image."""
+    padding = [side for axis in axes[::-1] for side in (axis.before, axis.canvas - axis.length - axis.before)]
+    return torch.nn.functional.pad(images, padding) if any(padding) else images
+
+
 def crop_noise(
     noise: list[Tensor], strides: Sequence[Sequence[int]], corner: Sequence[int], size: Sequence[int]
 ) -> list[Tensor]:

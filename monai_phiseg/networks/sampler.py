@@ -13,7 +13,7 @@ from monai_phiseg.networks.blocks import plain
 from monai_phiseg.networks.graphs import Graphed
 from monai_phiseg.networks.precision import fast_dtype, to_channels_last
 
-CPU_ACTIVATIONS = 1 << 22  # a chunk that stays in the processor's cache
+CPU_ACTIVATIONS = 1 << 23  # a chunk that stays in the processor's cache
 
 
 class Sampler:

@@ -45,7 +45,7 @@ def read_mask(path: PathLike, grid: Grid) -> np.ndarray:
 
 def stray_label(path: PathLike, value: int, labels: list[int]) -> InputError:
     return InputError(
-        f"{path}: the label value {value} is none of the classes {labels}; correct the mask, or add the value to `labels`"
+        f"{path}: the label value {value} is none of the classes {labels}; correct it, or add it to `labels`"
     )
 
 

@@ -33,9 +33,10 @@ EXPECTED = [(["a.nii"], ["a1.nii", "a2.nii"], "007", "training"), (["b.nii"], ["
 @pytest.mark.parametrize(
     "text",
     [
-        "image,label1,label2,patient,split\nd/a.nii,d/a1.nii,d/a2.nii,007,train\nd/b.nii,d/b1.nii,,Zoë,test\n",
+        "image,mask_ann,Bob's mask,patient,split\nd/a.nii,d/a1.nii,d/a2.nii,007,train\nd/b.nii,d/b1.nii,,Zoë,test\n",
         "image,mask,rater,patient,split\nd/a.nii,d/a1.nii,x,007,train\nd/b.nii,d/b1.nii,x,Zoë,test\nd/a.nii,d/a2.nii,y,,\n",
-        "\ufeffMy study;;\r\n\r\nPatient ID;Image path;Rater 1;Rater 2;Split\r\n007; d\\a.nii ;d\\a1.nii;d\\a2.nii;Training\r\n"
+        "\ufeffMy study;;\r\n\r\nPatient ID;Image path;Rater 1;Rater 2;Split\r\n"
+        "007; d\\a.nii ;d\\a1.nii;d\\a2.nii;Training\r\n"
         ";;;;\r\nZoë;d\\b.nii;d\\b1.nii;;TEST",
     ],
 )
@@ -62,7 +63,7 @@ def test_datalists(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("name", "text", "words"),
     [
-        ("a.json", '{"training": [{"image": "a.nii", "lable": "b.nii"}]}', "case 1.*'label'"),
+        ("a.json", '{"training": [{"image": "a.nii", "lable": "b.nii"}]}', "case 1.*'lable'"),
         ("a.json", '{"trainng": [{"image": "a.nii", "label": "b.nii"}]}', "'trainng' is no split"),
         ("a.json", '{"training": [,]}', "line 1"),
         ("a.json", '{"training": []}', "no case"),
@@ -166,6 +167,7 @@ def test_check_describes_the_raters_agreement_and_spots_mixed_mask_values(tmp_pa
     "text",
     [
         "case,r,a,s\nct.nii,-56.4,1000.5,3\n",
+        'case,r,a,s\nct.nii,－５６．４,"1,000.5",3\nTotal,-56.4,1000.5,3\n',
         "Case;R (mm);A (mm);S (mm)\r\nct.nii;−56,4;1000,5;3\r\n",
         "s\ta\tr\tpath\n3\t1000.5\t-56.4\tct.nii",
     ],
@@ -190,3 +192,19 @@ def test_inputs_get_distinct_names_and_their_channels(tmp_path):
     names = [case["name"] for case in find_inputs(tmp_path / "points.csv")]
     assert names == ["a_image_at_1_2_3", "a_image_at_4_5_6", "b_image"]
     assert [(case["name"], len(case["image"])) for case in find_inputs(tmp_path / "two", channels=2)] == [("x", 2)]
+
+
+@pytest.mark.parametrize("name", ["datalist.json", "cases.csv"])
+def test_damaged_lists_are_read_or_refused_in_one_line(tmp_path, name):
+    entry = {"image": "a.nii", "label": ["b.nii", "c.nii"], "patient": "p", "point": [1, 2, 3]}
+    whole = json.dumps({"labels": {"1": "x"}, "training": [entry], "test": [entry]}).encode()
+    whole = whole if name.endswith("json") else b"image,label,patient,split,r,a,s\na.nii,b.nii,p,train,1,2,3\n"
+    rng = np.random.default_rng(0)
+    for _ in range(500):
+        start = rng.integers(len(whole))
+        filler = rng.choice([b"", b"\xff", b"~x", b"null", b"[", b"{}", b'"', b",", b"\n", b"1e999", b"\r", b"-"])
+        (tmp_path / name).write_bytes(whole[:start] + filler + whole[start + rng.integers(8) :])
+        try:
+            assert all(case.images and case.labels for case in load_dataset(tmp_path / name).cases)
+        except InputError as error:
+            assert name in str(error) and "\n" not in str(error)

@@ -100,7 +100,6 @@ loss:
   per: foreground
   elbo_weight: 0.1
   energy_weight: 1.0
-  energy_samples: 3
 optimizer:
   _target_: monai_phiseg.engines.Muon
   params: $@network.parameters()
@@ -132,7 +131,7 @@ train:
     batch_size: "@batch_size"
     steps_per_epoch: "@steps_per_epoch"
     centred: $bool(@crop_size)
-    decoy_share: $0.125 * @needs_point
+    decoy_share: $0.1 * @needs_point
     one_rater: "@one_rater"
   step:
     _target_: monai_phiseg.engines.TrainStep
