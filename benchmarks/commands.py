@@ -11,6 +11,7 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
+import torch
 from timing import seconds, show
 
 from monai_phiseg import api
@@ -61,6 +62,8 @@ def volumes() -> None:
         folder = Path(name)
         datalist = write_phantoms(folder / "phantoms", (8, 2, 2), (96, 96, 96), raters=2)
         settings = {"epochs": 1, "steps_per_epoch": 60, "patch_size": [64, 64, 64], "batch_size": 2, "spacing": []}
+        if not torch.cuda.is_available():  # at full width, the largest volume takes two cores many minutes
+            settings["network_def#width"] = 0.25
         command("train 60 steps of 2 x 64x64x64", "train", datalist, folder / "model", **settings)
         command(
             "evaluate 16 samples of two 96x96x96",

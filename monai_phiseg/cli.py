@@ -1,6 +1,7 @@
 """Arguments and printing. Nothing heavy is imported until a command runs, so help and usage errors are instant."""
 
 import argparse
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -95,6 +96,8 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(_parser().parse_args(argv))
     command, debug = arguments.pop("command"), arguments.pop("debug", False)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that unfinished outputs are removed
     try:
         from monai_phiseg import api

@@ -1,4 +1,4 @@
 from monai_phiseg.analysis.downstream import Distribution, propagate, vertical_cup_to_disc
-from monai_phiseg.analysis.representatives import disagreement, representative_samples
+from monai_phiseg.analysis.representatives import representative_samples
 
-__all__ = ["Distribution", "disagreement", "propagate", "representative_samples", "vertical_cup_to_disc"]
+__all__ = ["Distribution", "propagate", "representative_samples", "vertical_cup_to_disc"]

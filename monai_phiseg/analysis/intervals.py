@@ -1,7 +1,7 @@
 """90% intervals of a measurement, given that there is something to measure, calibrated by split conformal prediction.
 
-A calibrated interval is the samples' median, times and divided by exp(factor * spread), where the spread is the
-deviation of the samples' logarithms. The factor is the smallest that covered 90% of the raters on validation cases.
+A calibrated interval is the samples' median, times and divided by exp(factor * spread), where the spread says how far
+the samples differ. The factor is the smallest that covered 90% of the raters on validation cases.
 """
 
 import math
@@ -12,7 +12,7 @@ import numpy as np
 
 LEVEL = 0.9
 LEAST_CASES = 9  # fewer cannot vouch for 90%
-LEAST_SPREAD = 0.02
+LEAST_DEVIATION = 0.02
 
 
 class Measured(NamedTuple):
@@ -71,9 +71,14 @@ def assess(cases: Iterable[tuple[Measured, float | None]]) -> dict[str, float | 
 
 
 def _spread(values: np.ndarray) -> float:
-    """With one more, imagined, sample that is off by a factor of e, so that a few alike do not pass for certainty."""
-    logs = np.log(values[values > 0])
-    return math.sqrt(LEAST_SPREAD**2 + (logs.var() if logs.size else 0) + 1 / (1 + logs.size) ** 2)
+    """Grows with the deviation of the samples' logarithms, and with the share of samples that find nothing.
+
+    Only with the cube root of the deviation: the samples' spread tells the error only roughly, and intervals that
+    follow it in full are wider, at equal coverage, than one fixed ratio.
+    """
+    logs = np.log(values[values > 0]) if values.any() else np.zeros(1)
+    deviation = (logs.std() + np.ptp(np.quantile(logs, [0.25, 0.75])) / 1.35) / 2
+    return float((LEAST_DEVIATION + deviation) ** (1 / 3) * (1 + 0.4 * np.mean(values == 0)))
 
 
 def _log_errors(case: Measured) -> np.ndarray:

@@ -14,9 +14,9 @@ def distances(samples: Tensor, num_classes: int) -> Tensor:
     return 1 - pairwise_iou(part.permute(0, *in_memory_order)[None], num_classes)[0]
 
 
-def disagreement(samples: Tensor, num_classes: int = 2) -> float:
-    """The mean distance between two different samples. Cases are ranked for review by it."""
-    return float(mean_within(distances(samples, num_classes)[None], unbiased=True))
+def disagreement(distance: Tensor) -> float:
+    """The mean of the `distances` between two different samples. Cases are ranked for review by it."""
+    return float(mean_within(distance[None], unbiased=True))
 
 
 def representative_samples(samples: Tensor, count: int, num_classes: int = 2) -> list[int]:
@@ -24,7 +24,10 @@ def representative_samples(samples: Tensor, count: int, num_classes: int = 2) ->
 
     They are for showing to people. Never score them: they are not independent.
     """
-    distance = distances(samples, num_classes)
+    return representatives(distances(samples, num_classes), count)
+
+
+def representatives(distance: Tensor, count: int) -> list[int]:
     chosen: list[int] = []
     for size in range(1, min(count, len(distance)) + 1):
         cost = distance.mean(1) - distance[:, chosen].sum(1) / size

@@ -48,6 +48,10 @@ class Planner:
         for name in self.STEPS:
             if self.plan[name] is None:
                 self.plan[name] = getattr(self, name)()
+        if (self.plan["crop_size"] and self.plan["spatial_dims"] == 3) or (
+            self.plan.get("needs_point") and not self.plan["crop_size"]
+        ):
+            raise InputError("a model that outlines what it is pointed at needs a crop_size, and spatial_dims 2")
         if len(self.plan["class_names"]) != len(self.plan["labels"]):
             raise InputError(
                 f"class_names is {self.plan['class_names']}; give one for each of the labels {self.plan['labels']}"
@@ -91,8 +95,8 @@ class Planner:
         return AXCODES[int(spacing.argmax())] if spacing.max() > 1.5 * np.median(spacing) else AXCODES[2]
 
     def spatial_dims(self) -> int:
-        if self.plan["patch_size"]:
-            return len(self.plan["patch_size"])
+        if self.plan["patch_size"] or self.plan["crop_size"]:
+            return len(self.plan["patch_size"] or self.plan["crop_size"])
         return 2 if np.median(self._per_axis(lambda each: each.shape)[:, 2]) < 12 else 3
 
     def crop_size(self) -> list[int]:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from monai_phiseg.data.cases import SPLITS, DataSet
+from monai_phiseg.data.cases import DataSet
 from monai_phiseg.errors import InputError
 from monai_phiseg.io.records import FORMAT_VERSION, content_digest, digest
 
@@ -11,14 +11,14 @@ HELD_OUT = 0.15
 LEAST_FOR_TEST = 10  # patients; fewer are all needed for training and validation
 
 
-def complete_split(data: DataSet, seed: int) -> bool:
-    """Hold out patients for whatever is missing: validation, and test too if neither is given. True if it had to."""
+def complete_split(data: DataSet, seed: int) -> None:
+    """Hold out patients for whatever is missing: validation, and test too if neither is given."""
     given = {case.patient: case.split for case in data.cases if case.split}
     data.cases = [replace(case, split=case.split or given.get(case.patient, "training")) for case in data.cases]
     if not data.split("training"):
         raise InputError(f"{data.source}: it has no training case; add some")
     if data.split("validation"):
-        return False
+        return
     patients = sorted({case.patient for case in data.split("training")}, key=lambda patient: digest([seed, patient]))
     if len(patients) < 2:
         raise InputError(f"{data.source}: it has one training patient and no validation split; add a second patient")
@@ -30,17 +30,12 @@ def complete_split(data: DataSet, seed: int) -> bool:
         replace(case, split=moved.get(case.patient, "training")) if case.split == "training" else case
         for case in data.cases
     ]
-    return True
 
 
 def split_record(data: DataSet) -> dict[str, Any]:
-    return {"format_version": FORMAT_VERSION} | {
-        split: [
-            {"case": case.name, "patient": case.patient, "digest": content_digest(case.images)}
-            for case in data.split(split)
-        ]
-        for split in SPLITS
-    }
+    """Which images a model has seen, with no name in it, so that the bundle can be passed on."""
+    seen = {split: [content_digest(case.images) for case in data.split(split)] for split in ("validation", "training")}
+    return {"format_version": FORMAT_VERSION} | seen
 
 
 def apply_split(data: DataSet, record: dict[str, Any] | None) -> None:
@@ -48,7 +43,7 @@ def apply_split(data: DataSet, record: dict[str, Any] | None) -> None:
 
     Images are known by their content, so neither new cases nor new names let a training patient into the test split.
     """
-    seen = {entry["digest"]: split for split in ("validation", "training") for entry in (record or {}).get(split, ())}
+    seen = {image: split for split in ("validation", "training") for image in (record or {}).get(split, ())}
     undecided = [case for case in data.cases if case.split in ("", "training")]
     if record is None or data.split("validation"):
         data.cases = [replace(case, split=case.split or "test") for case in data.cases]

@@ -11,7 +11,7 @@ from tqdm import tqdm
 from monai_phiseg import distributed
 from monai_phiseg.analysis import statistics
 from monai_phiseg.analysis.intervals import assess
-from monai_phiseg.analysis.representatives import disagreement, representative_samples
+from monai_phiseg.analysis.representatives import disagreement, distances, representative_samples
 from monai_phiseg.analysis.scoring import METRICS, calibration_sums, pool_calibration, score_case
 from monai_phiseg.analysis.shapes import pool_shapes
 from monai_phiseg.data import Case, DataSet
@@ -127,7 +127,7 @@ class Evaluator:
             ],
             "calibration": calibration_sums(moments[:classes], raters),
             "measured": segmenter.measure_both(prepared, finished["samples"], raters),
-            "disagreement": disagreement(finished["samples"], classes),
+            "disagreement": disagreement(distances(finished["samples"], classes)),
             "error": 1 - float(compute_mean_dice(consensus, raters[None], classes)),
             "levels": study_levels(segmenter, prepared, samples, raters, seed) if self.levels else None,
         }

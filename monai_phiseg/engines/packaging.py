@@ -61,8 +61,7 @@ def write_bundle(folder: Path, config: dict[str, Any], weights: dict, facts: dic
         write_text(folder / f"configs/{name}.yaml", to_yaml(pipeline(name, config)))
     for name in COPIED:
         shutil.copyfile(TEMPLATE / name, folder / name)
-    if facts["split"]:
-        write_json(folder / SPLIT, facts["split"])
+    write_json(folder / SPLIT, facts["split"])
     calibrated = all(None not in factors for factors in facts["factors"].values())
     card = CARD.format(
         name=folder.resolve().name,

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from monai_phiseg import distributed
 from monai_phiseg.analysis import intervals
-from monai_phiseg.analysis.representatives import disagreement, representative_samples
+from monai_phiseg.analysis.representatives import disagreement, distances, representatives
 from monai_phiseg.engines.model import VERSIONS, TrainedModel, output_folder
 from monai_phiseg.engines.segmenter import Prepared, Segmenter
 from monai_phiseg.engines.summary import RECORD, write_summary
@@ -105,7 +105,7 @@ class Predictor:
                 raise other_settings(folder)
 
         prepared = self.segmenter.prepare(source, point)
-        maps = self.segmenter.finish(prepared, self.segmenter.draw(prepared, self.num_samples, self.seed).labels)
+        maps = self.segmenter.segment(prepared, self.num_samples, self.seed)
         record = as_json({"format_version": FORMAT_VERSION, "case": name, **self._describe(prepared, maps["samples"])})
         record |= identity | {"versions": VERSIONS}
         remove_leftovers(folder)
@@ -115,7 +115,8 @@ class Predictor:
             self._write(temporary, prepared, maps, record)
 
     def _describe(self, prepared: Prepared, samples: Tensor) -> dict[str, Any]:
-        segmenter, volume, count = self.segmenter, prepared.volume, len(self.segmenter.labels)
+        segmenter, volume = self.segmenter, prepared.volume
+        distance = distances(samples, len(segmenter.labels))
         units = (
             {"volume": "pixels", "diameter": "pixels"}
             if volume.source_format == "picture"
@@ -135,9 +136,9 @@ class Predictor:
             }
         return {
             "share_empty": np.mean(values["volume"].sum(0) == 0),
-            "disagreement": disagreement(samples, count),
+            "disagreement": disagreement(distance),
             "classes": classes,
-            "representative_samples": representative_samples(samples, SHOWN_SAMPLES, count),
+            "representative_samples": representatives(distance, SHOWN_SAMPLES),
             "notes": [volume.notes] if volume.notes else [],
         }
 

@@ -16,8 +16,10 @@ from monai_phiseg.inferers import Drawn, SamplingInferer
 from monai_phiseg.io import Volume, as_meta_tensor, read_channels
 from monai_phiseg.networks import SamplingNetwork
 from monai_phiseg.networks.blocks import like, plain
-from monai_phiseg.transforms import LoadRaters
+from monai_phiseg.transforms import KeepAtPointd, LoadRaters
 from monai_phiseg.transforms.grid import Grid, bounding_box, grid_of, regrid_labels, source_axes
+
+ZOOMS = (1, 1.5, 2.25)  # tried in turn, until the object fits
 
 
 class Prepared(NamedTuple):
@@ -35,8 +37,7 @@ class Prepared(NamedTuple):
     @property
     def upright(self) -> Grid:
         """The file's voxels with their axes in the model's order, so that the last runs across the model's slices."""
-        order = source_axes(self.grid, self.model_grid)
-        return Grid(self.grid.affine[:, [*order, 3]], tuple(self.grid.shape[axis] for axis in order))
+        return self.grid.transposed(source_axes(self.grid, self.model_grid))
 
 
 class Segmenter:
@@ -64,8 +65,11 @@ class Segmenter:
 
     def sample(self, source: Any, point: Any = None, num_samples: int = 32, seed: int = 0) -> Tensor:
         """[N, X, Y, Z] class indices on the scan's own grid, as `predict` writes them."""
-        prepared = self.prepare(source, point)
-        return self.finish(prepared, self.draw(prepared, num_samples, seed).labels)["samples"]
+        return self.segment(self.prepare(source, point), num_samples, seed)["samples"]
+
+    def segment(self, prepared: Prepared, num_samples: int, seed: int) -> dict[str, Tensor]:
+        """Draw and `finish`."""
+        return self.finish(prepared, self.draw(prepared, num_samples, seed).labels)
 
     def prepare(self, source: Any, point: Any = None) -> Prepared:
         """`source` is a file, a DICOM folder, a list with one file per channel, or a `Volume` with a channel axis."""
@@ -74,14 +78,29 @@ class Segmenter:
             raise InputError(
                 f"{volume.path}: it is {volume.modality}, and the model is for {self.modality}; use a model for it"
             )
-        with unwrapped(f"{volume.path}: "):
-            return Prepared(volume, self.preprocessing({"image": as_meta_tensor(volume), "point": point}))
+        for zoom in ZOOMS:
+            with unwrapped(f"{volume.path}: "):
+                data = self.preprocessing({"image": as_meta_tensor(volume), "point": point, "zoom": zoom})
+            if not self._overflows(data):
+                break
+        return Prepared(volume, data)
+
+    def _overflows(self, data: dict[str, Any]) -> bool:
+        """Whether the one object of a centred model comes so near its window's edge that it may go on beyond it."""
+        if not (self.inferer.centre_only and self.inferer.roi_size):
+            return False
+        likeliest = self.inferer.draw(data["image"], self.network, 1, 0, temperature=0.0).labels
+        found = plain(KeepAtPointd("pred")(data | {"pred": likeliest})["pred"])
+        sides = zip(bounding_box(found), found.shape[1:], self.inferer.roi_size, strict=False)
+        return bool(found.any()) and any(
+            max(size / 2 - side.start, side.stop - size / 2) > 0.44 * window for side, size, window in sides
+        )
 
     def prepare_case(self, case: Case) -> tuple[Prepared, Tensor]:
         """Also the raters' masks, on the `upright` grid."""
         prepared = self.prepare(case.images, case.as_data()["point"])
         raters = plain(LoadRaters(self.labels)(case.labels, prepared.grid))
-        return prepared, raters.permute(0, *(1 + axis for axis in source_axes(prepared.grid, prepared.upright)))
+        return prepared, regrid_labels(raters, prepared.grid, prepared.upright)
 
     def draw(self, prepared: Prepared, num_samples: int, seed: int, **options: Any) -> Drawn:
         """On the model's grid."""

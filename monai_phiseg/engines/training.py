@@ -26,11 +26,12 @@ from monai_phiseg.io.records import (
     other_settings,
     read_record,
     stamp_digest,
+    write_csv,
     write_json,
     write_text,
 )
 
-WORK = "training"  # in the output folder: the plan, the TensorBoard log, and until the end the checkpoint and cache
+WORK = "training"  # in the output folder: the plan, the split, the log, and until the end the checkpoint and cache
 _OF_THE_RUN = ("_meta_", "bundle_root", "output_dir", "overwrite", "device", "memory_gb", "cache_dir")
 _DATA_IDS = {"training": "train#dataset#data", "validation": "validate#dataset#data"}
 
@@ -60,7 +61,7 @@ def train(parser: ConfigParser) -> Path:
         adopt_model(config, start, template("train"))
         parser.parse()
     data = open_data(parser)
-    was_split = complete_split(data, config["seed"])
+    complete_split(data, config["seed"])
     stamp = stamp_digest(path for case in data.cases for path in (*case.images, *case.labels) if path.exists())
     asked = digest(
         [{k: v for k, v in config.items() if k not in _OF_THE_RUN}, stamp, [(c.split, c.point) for c in data.cases]]
@@ -80,6 +81,8 @@ def train(parser: ConfigParser) -> Path:
         shutil.rmtree(folder / WORK, ignore_errors=True)
         write_json(folder / WORK / "run.json", record)
         write_text(folder / WORK / "plan.yaml", to_yaml(plan))
+        columns = ("name", "patient", "split")
+        write_csv(folder / WORK / "split.csv", columns, ({key: getattr(c, key) for key in columns} for c in data.cases))
     distributed.gather(None)
 
     # The cases go in as functions, so that no file's name can be taken for config syntax.
@@ -98,7 +101,7 @@ def train(parser: ConfigParser) -> Path:
     network.load_state_dict(weights)
     factors = parser.get_parsed_content("validate#evaluator").calibrate()
     if distributed.rank() == 0:
-        facts = {"data": found.describe(), "split": split_record(data) if was_split else None, "factors": factors}
+        facts = {"data": found.describe(), "split": split_record(data), "factors": factors}
         facts |= {"device": _hardware(trainer.step.device), "epochs": trainer.state.max_epochs} | trainer.best
         packaging.write_bundle(folder, saved, weights, facts)
         write_json(folder / WORK / "run.json", record | {"finished": True})
@@ -125,7 +128,10 @@ def _earlier_run(folder: Path, asked: str, overwrite: bool) -> dict[str, Any] | 
 
 
 def _plan(parser: ConfigParser, found: Survey) -> dict[str, Any]:
-    settings = {key: parser[key] if key == "intensity" else parser.get_parsed_content(key) for key in Planner.STEPS}
+    settings = {
+        key: parser[key] if key == "intensity" else parser.get_parsed_content(key)
+        for key in (*Planner.STEPS, "needs_point")
+    }
     planner = Planner(
         found, as_json(settings), torch.device(parser.get_parsed_content("device")), distributed.world_size()
     )

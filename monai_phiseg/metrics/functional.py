@@ -15,13 +15,14 @@ _CHUNK = 1 << 24  # values at a time; also keeps float32 counts exact
 
 def pairwise_iou(masks: Tensor, num_classes: int) -> Tensor:
     """[B, M, M] from label maps [B, M, ...], averaged over foreground classes. A class absent from both has IoU 1."""
-    masks = plain(masks).flatten(2)
-    if not masks.is_cuda:  # most voxels are background in every mask
-        masks = masks[:, :, masks.amax(1).amax(0) != 0]
     batch, count = masks.shape[:2]
     both = torch.zeros(num_classes - 1, batch, count, count, dtype=torch.float64, device=masks.device)
     with torch.autocast(masks.device.type, enabled=False):
-        for part in masks.split(max(1, _CHUNK // max(1, batch * count)), dim=2):
+        for part in plain(masks).split(max(1, _CHUNK * masks.shape[2] // masks.numel()), dim=2):
+            part = part.flatten(2)
+            if not part.is_cuda:  # most voxels are background in every mask
+                marked = part.amax(1).amax(0).nonzero()[:, 0]
+                part = part.index_select(2, marked) if 2 * len(marked) < part.shape[2] else part
             for index in range(1, num_classes):
                 member = (part == index).float()
                 both[index - 1] += member @ member.mT

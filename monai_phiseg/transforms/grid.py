@@ -5,7 +5,7 @@ the samples of one CT. Here each axis is treated on its own, and only where the 
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import nibabel as nib
@@ -42,6 +42,9 @@ class Grid(NamedTuple):
         )
         shape = tuple(self.shape[axis] for axis in np.argsort(change[:, 0]))
         return Grid(self.affine @ nib.orientations.inv_ornt_aff(change, self.shape), shape)
+
+    def transposed(self, order: Sequence[int]) -> "Grid":
+        return Grid(self.affine[:, [*order, 3]], tuple(self.shape[axis] for axis in order))
 
     def resized(self, shape: np.ndarray) -> "Grid":
         """The same extent in another number of voxels."""
@@ -102,8 +105,10 @@ def regrid(array: Tensor, source: Grid, target: Grid) -> Tensor:
 
 def regrid_labels(labels: Tensor, source: Grid, target: Grid) -> Tensor:
     """[N, ...] uint8 class indices on `target`, with background beyond `source`."""
-    # Untouched pages of zeros take no memory, and this is the order in which files hold their voxels.
-    out = torch.from_numpy(np.zeros((len(labels), *target.shape[::-1]), np.uint8)).permute(0, 3, 2, 1)
+    order = source_axes(source, target)
+    if source.transposed(order).matches(target):
+        return labels.permute(0, *(1 + axis for axis in order))
+    out = torch.from_numpy(lazy_zeros(len(labels), target.shape, np.uint8))
     box = bounding_box(labels, margin=1)
     labels, source = labels[(slice(None), *box)], source.cropped(box)
     box = overlap(source, target)
@@ -120,6 +125,11 @@ def regrid_labels(labels: Tensor, source: Grid, target: Grid) -> Tensor:
             part = interpolate_labels(lambda share: regrid(share, source, target), part, classes)
         out[(slice(start, start + step), *box)] = part
     return out
+
+
+def lazy_zeros(count: int, shape: Sequence[int], dtype: type) -> np.ndarray:
+    """[count, *shape] in the order in which files hold their voxels. What is never written takes no memory."""
+    return np.zeros((count, *shape[::-1]), dtype).transpose(0, *range(len(shape), 0, -1))
 
 
 def interpolate_labels(interpolate: Callable[[Tensor], Tensor], labels: Tensor, classes: int) -> Tensor:

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from monai_phiseg.errors import InputError
 from monai_phiseg.io import is_seg, read_scan, read_seg
-from monai_phiseg.transforms.grid import Grid, grid_of
+from monai_phiseg.transforms.grid import Grid, grid_of, lazy_zeros
 from monai_phiseg.transforms.spatial import on_grid
 
 
@@ -69,7 +69,7 @@ class LoadRaters(Transform):
         grid, paths = image if isinstance(image, Grid) else grid_of(image), ensure_tuple(paths)
         if not paths:
             raise InputError("a case has no mask; give one file per rater")
-        raters = np.zeros((len(paths), *grid.shape[::-1]), np.uint8).transpose(0, 3, 2, 1)
+        raters = lazy_zeros(len(paths), grid.shape, np.uint8)
         for rater, path in zip(raters, paths, strict=True):
             mask = read_mask(path, grid)
             for index, value in enumerate(self.labels[1:], start=1):

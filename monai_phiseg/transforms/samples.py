@@ -14,7 +14,9 @@ from scipy import ndimage
 from torch import Tensor
 
 from monai_phiseg.networks.blocks import like, plain
-from monai_phiseg.transforms.grid import bounding_box, grid_of
+from monai_phiseg.transforms.grid import bounding_box, grid_of, lazy_zeros
+
+SLAB = 8  # slices counted at a time
 
 
 class Summary(NamedTuple):
@@ -36,33 +38,26 @@ class SummariseSamples(Transform):
         self.num_classes, self.given_found = num_classes, given_found
 
     def __call__(self, samples: Tensor) -> Summary:
-        labels = plain(samples).cpu()
-        box = (slice(None), *bounding_box(labels))
-        part = labels[box].numpy()
-        votes = np.zeros((self.num_classes, *part.shape[:0:-1]), np.float32).transpose(0, *range(part.ndim - 1, 0, -1))
-        for sample in part:
-            for index in range(1, self.num_classes):
-                votes[index] += sample == index
-        found = votes.sum(0)
-        voters = len(part)
-        if self.given_found:  # where those that find something disagree on the place, half the peak is the outline
-            voters = sum(bool(sample.any()) for sample in part)
-            voters = voters if 2 * found.max() > voters else found.max()
-        votes[0] = voters - found
-        maps = [_zeros(count, labels, dtype) for count, dtype in ((1, "u1"), (self.num_classes - 1, "f4"), (1, "f4"))]
-        best = votes[0].copy(order="K")
-        for index in range(1, self.num_classes):
-            maps[0][box][0][votes[index] > best] = index
-            np.maximum(best, votes[index], out=best)
-        votes[0] = len(part) - found
-        shares = torch.from_numpy(votes).div_(len(part))
-        maps[1][box] = shares[1:].numpy()
-        maps[2][box] = (torch.special.entr(shares).sum(0) / math.log(self.num_classes)).clamp_(0, 1).numpy()
+        labels, kinds = plain(samples).cpu(), ((1, np.uint8), (self.num_classes - 1, np.float32), (1, np.float32))
+        maps = [lazy_zeros(count, labels.shape[1:], dtype) for count, dtype in kinds]
+        *box, last = bounding_box(labels)
+        voters = self._voters(labels[:, *box, last]) if self.given_found else len(labels)
+        for start in range(last.start, last.stop, SLAB):
+            slab = (slice(None), *box, slice(start, min(last.stop, start + SLAB)))
+            part = labels[slab].numpy()
+            votes = np.stack([(part == index).sum(0, dtype=np.uint16) for index in range(self.num_classes)])
+            shares = torch.from_numpy(votes.astype(np.float32)).div_(len(part))
+            maps[1][slab] = shares[1:].numpy()
+            maps[2][slab] = (torch.special.entr(shares).sum(0) / math.log(self.num_classes)).clamp_(0, 1).numpy()
+            votes[0] -= len(part) - voters
+            maps[0][slab] = votes.argmax(0)
         return Summary(*(like(torch.from_numpy(each).to(samples.device), samples) for each in maps))
 
-
-def _zeros(count: int, labels: Tensor, dtype: str) -> np.ndarray:
-    return np.zeros((count, *labels.shape[:0:-1]), dtype).transpose(0, *range(labels.dim() - 1, 0, -1))
+    @staticmethod
+    def _voters(labels: Tensor) -> int:
+        """Those that find something. If no place has a majority of them, the place with the most votes decides."""
+        found, peak = int(labels.flatten(1).amax(1).count_nonzero()), int(labels.count_nonzero(0).max())
+        return found if 2 * peak > found else peak
 
 
 class SummariseSamplesd(MapTransform):

@@ -19,13 +19,14 @@ CENTRE = "centre"
 class ToModelGridd(MapTransform):
     """Reorder, resample and crop an image and its raters in one pass. The first key is the image.
 
-    The data gains `source_grid`, for `ToSourceGridd`. With a `crop_size`, its `point` ends up in RAS mm.
+    The data gains `source_grid`, for `ToSourceGridd`. With a `crop_size`, its `point` ends up in RAS mm, and
+    its `zoom`, if it has one, widens the crop by that factor at a coarser spacing.
 
     Args:
         axcodes: where the axes should run. A 2D model takes its slices along the last.
         spacing: per axis, a voxel size in mm, a [smallest, largest] range within which nothing is resampled, or None.
         crop_size: the in-plane voxels to keep around the data's `point`, which is in RAS mm, or "centre".
-        reach: how far to keep from the point across slices, in mm.
+        reach: with `needs_point`, how far to keep from the point across slices, in mm.
         needs_point: refuse data with no point. Otherwise an image of exactly `crop_size` is taken to be centred.
     """
 
@@ -46,21 +47,22 @@ class ToModelGridd(MapTransform):
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         data = dict(data)
         data["source_grid"] = source = grid_of(data[self.keys[0]])
-        target = self.resampled(source.oriented(self.axcodes))
+        zoom = data.get("zoom", 1)
+        target = self._resampled(source.oriented(self.axcodes), zoom)
         if self.crop_size:
             data["point"] = self._point(data.get("point"), source)
-            target = self._around(data["point"], target, self.crop_size)
+            target = self._around(data["point"], target, self.crop_size, self.reach * zoom if self.needs_point else 1e9)
         for key in self.key_iterator(data):
             moved = (regrid if key == self.keys[0] else regrid_labels)(plain(data[key]), source, target)
             data[key] = on_grid(moved, target, data[key])
         return data
 
-    def resampled(self, grid: Grid) -> Grid:
+    def _resampled(self, grid: Grid, zoom: float) -> Grid:
         wanted = grid.spacing
         for axis, allowed in enumerate(self.spacing or ()):
             if allowed is not None:
                 wanted[axis] = np.clip(wanted[axis], np.min(allowed), np.max(allowed))
-        return grid.resized(np.maximum(1, np.round(grid.shape * grid.spacing / wanted)))
+        return grid.resized(np.maximum(1, np.round(grid.shape * grid.spacing / wanted / (zoom, zoom, 1))))
 
     def _point(self, point: Any, grid: Grid) -> np.ndarray:
         if point is None and (self.needs_point or list(grid.oriented(self.axcodes).shape[:2]) != self.crop_size):
@@ -80,8 +82,8 @@ class ToModelGridd(MapTransform):
             )
         return point
 
-    def _around(self, point: np.ndarray, grid: Grid, size: Sequence[int]) -> Grid:
-        index, reach = grid.index_of(point).round(3), self.reach / grid.spacing[2] + 0.5
+    def _around(self, point: np.ndarray, grid: Grid, size: Sequence[int], reach: float) -> Grid:
+        index, reach = grid.index_of(point).round(3), reach / grid.spacing[2] + 0.5
         starts = [int(np.floor(index[axis] - size[axis] / 2 + 1)) for axis in range(2)]
         slices = slice(max(0, int(np.ceil(index[2] - reach))), min(grid.shape[2], int(index[2] + reach) + 1))
         return grid.cropped((*(slice(start, start + size[axis]) for axis, start in enumerate(starts)), slices))

@@ -10,7 +10,7 @@ from scipy.spatial.distance import pdist
 
 from monai_phiseg.analysis import boundaries, intervals, statistics
 from monai_phiseg.analysis.measurements import diameter, slice_axis, volume
-from monai_phiseg.analysis.representatives import disagreement, representative_samples
+from monai_phiseg.analysis.representatives import disagreement, distances, representative_samples
 from monai_phiseg.analysis.scoring import calibration_sums, pool_calibration
 from monai_phiseg.analysis.shapes import pool_shapes, shape_statistics
 from monai_phiseg.data import Phantom
@@ -74,7 +74,7 @@ def test_representatives_are_closer_to_all_samples_than_random_ones():
     ]
     assert len(set(chosen)) == 5
     assert scores[0] < min(scores[1:])
-    assert disagreement(torch.tensor([[1, 1, 0], [1, 0, 0]], dtype=torch.uint8)) == 0.5
+    assert disagreement(distances(torch.tensor([[1, 1, 0], [1, 0, 0]], dtype=torch.uint8), 2)) == 0.5
 
 
 def test_shapes_count_specks_and_edges():

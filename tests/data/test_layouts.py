@@ -113,7 +113,9 @@ def test_an_unclear_or_empty_folder_is_refused(tmp_path):
 def test_a_split_is_by_patient_and_survives_new_cases_and_names(tmp_path):
     write(tmp_path, *(f"p{p}/{c}/{name}.nii" for p in range(20) for c in "ab" for name in ("image", "mask")))
     data, again = load_dataset(tmp_path), load_dataset(tmp_path)
-    assert complete_split(data, 0) and complete_split(again, 0) and data.cases == again.cases
+    complete_split(data, 0)
+    complete_split(again, 0)
+    assert data.cases == again.cases
     patients = {split: {case.patient for case in data.split(split)} for split in ("training", "validation", "test")}
     assert [len(each) for each in patients.values()] == [14, 3, 3] and len(set.union(*patients.values())) == 20
 

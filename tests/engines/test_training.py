@@ -44,7 +44,7 @@ def test_a_trained_models_samples_are_whole_shapes_that_beat_its_mean(demo):
 def test_training_logs_to_tensorboard_and_leaves_no_work_files(demo):
     log = EventAccumulator(str(demo / "model/training/logs")).Reload()
     assert {"loss", "val_ged", "energy", "kl_0", "kl_3"} <= set(log.Tags()["scalars"])
-    assert {path.name for path in (demo / "model/training").iterdir()} == {"logs", "plan.yaml", "run.json"}
+    assert {path.name for path in (demo / "model/training").iterdir()} == {"logs", "plan.yaml", "run.json", "split.csv"}
 
 
 def test_the_weights_of_the_lowest_ged_are_kept(phantoms, tmp_path, monkeypatch):

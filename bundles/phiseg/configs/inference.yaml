@@ -64,13 +64,13 @@ postprocessing:
   _target_: Compose
   transforms:
     - _target_: monai_phiseg.transforms.KeepAtPointd
-      _disabled_: $not @crop_size
+      _disabled_: $not @needs_point
       keys: pred
     - _target_: monai_phiseg.transforms.ToSourceGridd
       keys: pred
     - _target_: monai_phiseg.transforms.SummariseSamplesd
       num_classes: "@network_def#out_channels"
-      given_found: $bool(@crop_size)
+      given_found: "@needs_point"
 
 network: $@network_def.to(@device)
 segmenter:

@@ -1,0 +1,89 @@
+"""The shipped model."""
+
+import json
+
+import nibabel as nib
+import numpy as np
+import pytest
+import scanfiles
+from common import ROOT, rows
+from monai.bundle import ConfigParser
+
+from monai_phiseg import api
+from monai_phiseg.data.plan import Planner
+from monai_phiseg.engines import TrainedModel
+from monai_phiseg.engines.config import read_config, template
+from monai_phiseg.engines.packaging import COPIED, pipeline
+from monai_phiseg.errors import InputError
+from monai_phiseg.io import read_scan
+from monai_phiseg.transforms import LoadRaters
+from monai_phiseg.transforms.grid import Grid
+
+BUNDLE = ROOT / "bundles/lung_nodule_ct"
+POINT = np.array([-56.4, -86.3, -116.0])
+
+
+def test_its_configs_are_in_step_with_the_template():
+    trained = read_config(BUNDLE / "configs/train.yaml")
+    expected = ConfigParser(template("train"))
+    expected.update({key: trained[key] for key in (*Planner.STEPS, "val_interval", "datalist")})
+    expected.update(read_config(ROOT / "configs/lung_nodule_ct.yaml"))
+    expected.parse()
+    assert trained == expected.get() == read_config(BUNDLE / "configs/train.json")
+    for name in ("evaluate", "inference"):
+        assert read_config(BUNDLE / f"configs/{name}.yaml") == pipeline(name, trained)
+    for name in COPIED:
+        assert (BUNDLE / name).read_text() == (ROOT / "bundles/phiseg" / name).read_text()
+
+
+def test_it_is_small_and_calibrated():
+    assert (BUNDLE / "models/model.pt").stat().st_size < 12e6
+    assert TrainedModel("lung_nodule_ct").factor("volume", 0) > 0
+
+
+def ball_in_lung(pixel, step):
+    """A ball of 12 mm at RAS (0, 0, 0), its array and affine."""
+    spacing = np.array([pixel, pixel, step])
+    shape = (np.array([70, 70, 40]) / spacing).astype(int)
+    distance = np.linalg.norm((np.moveaxis(np.indices(shape), 0, -1) - shape // 2) * spacing, axis=-1)
+    array = 900 / (1 + np.exp(2 * (distance - 6))) - 850 + np.random.default_rng(0).normal(0, 25, shape)
+    array[:, -int(8 / pixel) :] = 300  # the chest wall, which sets each slice's scale
+    signed = spacing * (-1, -1, 1)
+    return array.astype(np.int16), nib.affines.from_matvec(np.diag(signed), -signed * (shape // 2))
+
+
+@pytest.mark.parametrize(("pixel", "step"), [(0.7, 1.25), (0.25, 0.6), (1.3, 3.0)])
+def test_a_ball_has_its_size_whatever_the_voxels(tmp_path, pixel, step):
+    scanfiles.write_nifti(tmp_path / "ct.nii", *ball_in_lung(pixel, step))
+    (row,) = rows(api.predict(tmp_path / "ct.nii", "lung_nodule_ct", tmp_path / "out", point="1,0,0"))
+    assert float(row["nodule_diameter"]) == pytest.approx(12.5, abs=1.8)
+    assert float(row["nodule_volume"]) == pytest.approx(1000, rel=0.35)
+
+
+def test_a_cohort_carries_on_past_bad_rows(tmp_path):
+    array, affine = ball_in_lung(0.7, 2.5)
+    scanfiles.write_series(tmp_path / "ct", array, affine)
+    scanfiles.write_series(tmp_path / "mr", array, affine, Modality="MR")
+    (tmp_path / "points.csv").write_text("case,r,a,s\nct,0,0,0\nct,0,0,900\nmr,0,0,0\nlost,0,0,0\n")
+    with pytest.raises(InputError, match="3 of 4 cases failed"):
+        api.predict(tmp_path / "points.csv", "lung_nodule_ct", tmp_path / "out")
+    table = rows(tmp_path / "out/summary.csv")
+    for row, words in zip(table, ("", "outside the scan", "the model is for CT", "no such file"), strict=True):
+        assert words in row["error"] and (row["status"] == "ok") == (not words)
+    with pytest.raises(InputError, match="give a point"):
+        api.predict(tmp_path / "ct", "lung_nodule_ct", tmp_path / "out")
+
+
+@pytest.mark.parametrize("offset", [(0, 0, 0), (3, 0, 0), (0, -2.1, 2.1)])
+def test_the_real_nodule(shared_data, tmp_path, offset):
+    series = shared_data / "lidc_dicom/series"
+    volume = read_scan(series)
+    raters = LoadRaters()(sorted(series.parent.glob("rater*")), Grid(volume.affine, volume.shape)).numpy()
+    api.predict(series, "lung_nodule_ct", tmp_path, point=(POINT + offset).tolist())
+    mask, majority = np.asarray(nib.load(tmp_path / "series/mask.nii.gz").dataobj) > 0, raters.sum(0) > 2
+    assert 2 * (mask & majority).sum() / (mask.sum() + majority.sum()) > 0.85
+    assert np.linalg.norm(nib.affines.apply_affine(volume.affine, np.argwhere(mask)) - POINT, axis=1).max() < 22
+    low, high = json.loads((tmp_path / "series/measurements.json").read_text())["classes"]["nodule"]["volume"][
+        "interval"
+    ]
+    assert low < 5701 and high > 7298
