@@ -26,7 +26,17 @@ class Planner:
 
     STEPS = (
         *("labels", "class_names", "in_channels", "modality", "intensity", "axcodes", "spatial_dims", "crop_size"),
-        *("spacing", "patch_size", "strides", "presence", "flip_axes", "quarter_turns", "batch_size"),
+        *(
+            "fit_to_patch",
+            "one_object",
+            "spacing",
+            "patch_size",
+            "strides",
+            "presence",
+            "flip_axes",
+            "quarter_turns",
+            "batch_size",
+        ),
         "steps_per_epoch",
     )
 
@@ -107,8 +117,20 @@ class Planner:
         small = np.median(np.ptp(self._boxes(), axis=1)[:, :2]) < shapes[0].min() / 5
         return shapes[0].tolist() if centred and small and len(self.plan["labels"]) == 2 else []
 
+    def fit_to_patch(self) -> bool:
+        """Pictures have no scale. Where one object fills much of each, the network should see it whole."""
+        filled = (np.ptp(self._boxes(), axis=1) / [each.shape[self._order()] for each in self.marked])[:, :2].max(1)
+        single = np.mean([each.is_one_object for each in self.marked]) > 0.8
+        return bool(self.facts[0].is_picture and single and np.median(filled) > 0.4)
+
+    def one_object(self) -> bool:
+        """In such pictures, if the raters all but never mark a second object, neither should a sample."""
+        return bool(self.plan["fit_to_patch"] and np.mean([each.is_one_object for each in self.marked]) > 0.98)
+
     def spacing(self) -> list[list[float] | None]:
         """The usual voxel sizes, within which nothing is resampled; coarser if most objects would not fit a patch."""
+        if self.plan["fit_to_patch"]:
+            return []
         dims = self.plan["spatial_dims"]
         spacings = self._per_axis(lambda each: each.spacing)[:, :dims]
         middle = np.median(spacings, 0)
@@ -169,7 +191,7 @@ class Planner:
     def steps_per_epoch(self) -> int:
         """As many patches as tile the training images once."""
         tiles = np.ceil(self._shapes() / [*self.plan["patch_size"], 1][:3] - 0.25).clip(1)
-        patches = tiles[:, 2].sum() if self.plan["crop_size"] else tiles.prod(1).sum()
+        patches = tiles[:, 2].sum() if self.plan["crop_size"] or self.plan["fit_to_patch"] else tiles.prod(1).sum()
         return int(np.clip(math.ceil(patches / (self.plan["batch_size"] * self.ranks)), 10, 500))
 
     def epochs(self, network: SamplingNetwork, prior_samples: int) -> int:

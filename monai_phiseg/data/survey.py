@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from scipy import ndimage
 from tqdm import tqdm
 
 from monai_phiseg.data.cases import SPLITS, Case, DataSet
@@ -36,6 +37,7 @@ class Facts:
     centres: dict[int, np.ndarray] = field(default_factory=dict)  # of each label value, in voxels from the middle
     box: np.ndarray | None = None  # the foreground's two corners, in voxels from the middle
     foreground: np.ndarray | None = None  # its darkest and brightest values, without outliers
+    is_one_object: bool = False  # in a picture: most of what the raters marked is connected
     agreement: float | None = None  # the mean IoU between raters
 
 
@@ -156,6 +158,9 @@ def _measure(facts: Facts, masks: list[np.ndarray], image: np.ndarray, grid: Gri
     facts.box = np.sort([from_middle(corner) for corner in corners], axis=0)
     stacked = np.stack([mask[box] for mask in masks])
     facts.foreground = np.percentile(image[box][stacked.any(0)], [0.5, 99.5])
+    if facts.is_picture:
+        sizes = np.bincount(ndimage.label(stacked.any(0))[0].ravel())[1:]
+        facts.is_one_object = sizes.max() > 0.9 * sizes.sum()
     values = sorted({value for found in facts.values.values() for value in found} - {0})
     indices = np.zeros(stacked.shape, np.uint8)
     for index, value in enumerate(values[:MOST_CLASSES], start=1):

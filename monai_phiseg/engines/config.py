@@ -21,7 +21,9 @@ _MONAI_KEYS = {"_meta_", "initialize", "run", "finalize", "imports", "save_execu
 _COUNTS = ("epochs", "steps_per_epoch", "batch_size", "val_interval", "num_samples", "val_samples", "interval_samples")
 _CHOICES = {
     "spatial_dims": (2, 3),
-    **dict.fromkeys(("overwrite", "levels", "presence", "needs_point", "one_rater"), (False, True)),
+    **dict.fromkeys(
+        ("overwrite", "levels", "presence", "fit_to_patch", "one_object", "needs_point", "one_rater"), (False, True)
+    ),
 }
 
 

@@ -64,7 +64,7 @@ class TrainStep:
     def __call__(self, image: Tensor, raters: Tensor, weights: Tensor, rate_factor: float = 1.0) -> dict[str, Tensor]:
         rate = self.base_rate * rate_factor
         for group in self.optimizer.param_groups:
-            group.update({"lr": self.rate.fill_(rate), "capturable": True} if self.graphed else {"lr": rate})
+            group.update(lr=self.rate.fill_(rate) if self.graphed else rate, capturable=self.graphed)
         return self.run(image, raters, weights)
 
     def _step(self, image: Tensor, raters: Tensor, weights: Tensor) -> dict[str, Tensor]:

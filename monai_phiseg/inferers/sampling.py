@@ -16,6 +16,7 @@ from monai_phiseg.metrics.functional import EPSILON
 from monai_phiseg.networks import Sampler
 from monai_phiseg.networks.blocks import like, plain
 from monai_phiseg.transforms.grid import as_images
+from monai_phiseg.transforms.samples import largest_shapes
 
 BLENDED_LOGITS = 1 << 27  # held at once, however many samples are drawn
 
@@ -44,6 +45,7 @@ class SamplingInferer(Inferer):
         seed: makes every call draw the same noise, on any device. By default torch's own random state is used.
         temperature: as for `PHiSeg.sample`.
         centre_only: segment only the window in the middle of the first two axes, and call the rest background.
+        one_object: keep only the largest connected shape of each sample.
     """
 
     def __init__(
@@ -54,11 +56,13 @@ class SamplingInferer(Inferer):
         seed: int | None = None,
         temperature: float | list[float] = 1.0,
         centre_only: bool = False,
+        one_object: bool = False,
     ) -> None:
         if not 0 <= overlap < 1:
             raise InputError(f"overlap is {overlap}; use a share from 0 to below 1")
         self.roi_size, self.num_samples, self.overlap = roi_size, num_samples, overlap
         self.seed, self.temperature, self.centre_only = seed, temperature, centre_only
+        self.one_object = one_object
         self.sampler: Sampler | None = None
 
     def __call__(self, inputs: Tensor, network: Any, *args: Any, **kwargs: Any) -> Tensor:
@@ -110,7 +114,8 @@ class SamplingInferer(Inferer):
         def as_volume(batch: Tensor) -> Tensor:
             return batch.movedim(0, -1) if batch.dim() == image.dim() else batch[0]
 
-        return Drawn(as_volume(labels), None if sums is None else as_volume(sums))
+        volumes = as_volume(labels)
+        return Drawn(largest_shapes(volumes) if self.one_object else volumes, None if sums is None else as_volume(sums))
 
     def settings(self) -> dict[str, Any]:
         """What shapes the samples, besides their number and seed."""

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import nibabel as nib
 import numpy as np
 import torch
+from scipy import ndimage
 from torch import Tensor
 
 Box = tuple[slice, ...]
@@ -80,6 +81,14 @@ def overlap(source: Grid, target: Grid) -> Box:
         inside = np.flatnonzero((positions >= -0.5) & (positions <= source.shape[axis] - 0.5))
         box.append(slice(int(inside[0]), int(inside[-1]) + 1) if inside.size else slice(0, 0))
     return tuple(box)
+
+
+def blur_for(array: Tensor, source: Grid, target: Grid) -> Tensor:
+    """Average [C, ...] over `target`'s voxel size where that is much coarser, so that `regrid` does not alias."""
+    for axis, coarse in zip(source_axes(source, target), target.spacing, strict=True):
+        if (ratio := coarse / source.spacing[axis]) > 1.5:
+            array = torch.from_numpy(ndimage.gaussian_filter1d(array.float().cpu().numpy(), (ratio - 1) / 2, 1 + axis))
+    return array
 
 
 def regrid(array: Tensor, source: Grid, target: Grid) -> Tensor:

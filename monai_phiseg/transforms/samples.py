@@ -79,6 +79,15 @@ class SummariseSamplesd(MapTransform):
         }
 
 
+def largest_shapes(samples: Tensor) -> Tensor:
+    """Of each sample, only its largest connected foreground."""
+    kept = samples.cpu().clone()
+    for sample in kept.numpy():
+        shapes = ndimage.label(sample, np.ones((3,) * sample.ndim))[0]
+        sample[shapes != np.bincount(shapes[shapes > 0], minlength=1).argmax()] = 0
+    return kept.to(samples.device)
+
+
 class KeepAtPointd(MapTransform):
     """Keep, of each sample, the one connected shape that best covers the `radius` mm around the data's `point`.
 

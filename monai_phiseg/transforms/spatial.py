@@ -11,7 +11,7 @@ from monai.transforms import MapTransform
 
 from monai_phiseg.errors import InputError
 from monai_phiseg.networks.blocks import plain
-from monai_phiseg.transforms.grid import Grid, grid_of, regrid, regrid_labels
+from monai_phiseg.transforms.grid import Grid, blur_for, grid_of, overlap, regrid, regrid_labels
 
 CENTRE = "centre"
 
@@ -25,6 +25,7 @@ class ToModelGridd(MapTransform):
     Args:
         axcodes: where the axes should run. A 2D model takes its slices along the last.
         spacing: per axis, a voxel size in mm, a [smallest, largest] range within which nothing is resampled, or None.
+        largest: shrink an image evenly in the plane until it is no larger than this.
         crop_size: the in-plane voxels to keep around the data's `point`, which is in RAS mm, or "centre".
         reach: with `needs_point`, how far to keep from the point across slices, in mm.
         needs_point: refuse data with no point. Otherwise an image of exactly `crop_size` is taken to be centred.
@@ -38,10 +39,11 @@ class ToModelGridd(MapTransform):
         crop_size: Sequence[int] | None = None,
         reach: float = 25.0,
         needs_point: bool = False,
+        largest: Sequence[int] | None = None,
         allow_missing_keys: bool = False,
     ) -> None:
         super().__init__(keys, allow_missing_keys)
-        self.axcodes, self.spacing = axcodes, spacing
+        self.axcodes, self.spacing, self.largest = axcodes, spacing, largest
         self.crop_size, self.reach, self.needs_point = crop_size, reach, needs_point
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
@@ -53,7 +55,12 @@ class ToModelGridd(MapTransform):
             data["point"] = self._point(data.get("point"), source)
             target = self._around(data["point"], target, self.crop_size, self.reach * zoom if self.needs_point else 1e9)
         for key in self.key_iterator(data):
-            moved = (regrid if key == self.keys[0] else regrid_labels)(plain(data[key]), source, target)
+            if key == self.keys[0]:
+                near = overlap(target.cropped(tuple(slice(-2, length + 2) for length in target.shape)), source)
+                part = source.cropped(near)
+                moved = regrid(blur_for(plain(data[key])[:, *near], part, target), part, target)
+            else:
+                moved = regrid_labels(plain(data[key]), source, target)
             data[key] = on_grid(moved, target, data[key])
         return data
 
@@ -62,6 +69,8 @@ class ToModelGridd(MapTransform):
         for axis, allowed in enumerate(self.spacing or ()):
             if allowed is not None:
                 wanted[axis] = np.clip(wanted[axis], np.min(allowed), np.max(allowed))
+        if self.largest:
+            zoom *= max(1, *(grid.shape * grid.spacing / wanted)[:2] / self.largest[:2])
         return grid.resized(np.maximum(1, np.round(grid.shape * grid.spacing / wanted / (zoom, zoom, 1))))
 
     def _point(self, point: Any, grid: Grid) -> np.ndarray:

@@ -6,6 +6,7 @@ import pytest
 import scanfiles
 import torch
 from monai.data import Dataset
+from PIL import Image
 
 from monai_phiseg.data import CaseStore, PatchLoader, Phantom, load_dataset
 from monai_phiseg.data.phantoms import COARSE, FINE
@@ -22,6 +23,10 @@ def plan_for(folder, mask, spacing=(1, 1, 1), air=0, **settings):
         noise = np.random.default_rng(seed).integers(0, 20, mask.shape)
         scanfiles.write_nifti(folder / f"{seed}/image.nii", (np.where(mask, 60, air) + noise).astype("i2"), affine)
         scanfiles.write_nifti(folder / f"{seed}/mask.nii", mask, affine)
+    return plan_of(folder, **settings)
+
+
+def plan_of(folder, **settings):
     data = load_dataset(folder)
     complete_split(data, 0)
     return Planner(survey(data), dict.fromkeys(Planner.STEPS) | settings, torch.device("cpu")).derive()
@@ -120,3 +125,16 @@ def test_simulated_raters_have_their_stated_distribution():
     reach = np.log([radius[along_one_ray & (phantom.rater(rng) > 0)].max() for _ in range(150)])
     assert (reach.mean(), reach.std()) == pytest.approx((0, np.hypot(COARSE[0], FINE[0])), abs=0.02)
     assert set(np.unique(Phantom.random((24, 24, 16), rng).rater(rng))) == {0, 1, 2}
+
+
+@pytest.mark.parametrize("objects", [1, 2])
+def test_pictures_of_one_object_are_seen_whole(tmp_path, objects):
+    mask = np.pad(np.full((200, 200), 255, np.uint8), 50)
+    mask[140 : 120 + 20 * objects] = 0
+    for seed in range(3):
+        (tmp_path / str(seed)).mkdir()
+        Image.fromarray(mask // 2 + seed).save(tmp_path / f"{seed}/image.png")
+        Image.fromarray(mask).save(tmp_path / f"{seed}/mask.png")
+    plan = plan_of(tmp_path)
+    assert (plan["patch_size"], plan["quarter_turns"]) == ([128, 128], True)
+    assert plan["fit_to_patch"] == plan["one_object"] == (objects == 1)

@@ -98,3 +98,10 @@ def test_the_maps_pass_through_invertd_and_saveimaged(tmp_path):
     assert all(np.allclose(each.affine, scanfiles.AXIAL) for each in saved.values())
     np.testing.assert_array_equal(saved["pred"].get_fdata(), array > 0)
     np.testing.assert_array_equal(saved["samples"].get_fdata()[..., 2], array > 0)
+
+
+def test_one_object_keeps_the_largest_shape():
+    image = -torch.ones(2, 1, 8, 8)
+    image[0, 0, :3, :3] = image[0, 0, 6:, 6:] = 1
+    labels = SamplingInferer(None, 1, temperature=0.0, one_object=True)(image, Pointwise(2))
+    assert labels.sum() == labels[0, 0, :3, :3].sum() == 9

@@ -186,3 +186,9 @@ def test_a_skipped_slice_does_not_cut_the_shape_in_two():
     data = {"image": on(whole[None]), "point": nib.affines.apply_affine(scanfiles.AXIAL, (9, 12, 4))}
     (kept,) = T.KeepAtPointd("pred")(data | {"pred": torch.tensor(cut[None])})["pred"]
     np.testing.assert_array_equal(kept, whole[..., [0, 1, 2, 3, 4, 4, 6, 7, 8, 9]])
+
+
+def test_a_large_image_is_shrunk_to_fit_without_aliasing():
+    stripes = on((torch.arange(90.0) % 3 == 0).float().view(1, 90, 1, 1).expand(1, 90, 45, 2))
+    fitted = T.ToModelGridd("image", largest=[30, 30])({"image": stripes})["image"]
+    assert fitted.shape == (1, 30, 15, 2) and (fitted[:, 1:-1] - 1 / 3).abs().max() < 0.05

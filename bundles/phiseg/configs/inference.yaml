@@ -22,6 +22,8 @@ axcodes: null
 spacing: null
 crop_size: null
 needs_point: false
+fit_to_patch: null
+one_object: null
 patch_size: null
 strides: null
 presence: null
@@ -52,12 +54,14 @@ preprocessing:
       spacing: "@spacing"
       crop_size: "@crop_size"
       needs_point: "@needs_point"
+      largest: $@patch_size if @fit_to_patch else None
       allow_missing_keys: true
     - "@intensity"
 inferer:
   _target_: monai_phiseg.SamplingInferer
   roi_size: "@patch_size"
   temperature: "@temperature"
+  one_object: $bool(@one_object)
   centre_only: $bool(@crop_size)
   seed: 0
 postprocessing:

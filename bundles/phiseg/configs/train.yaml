@@ -35,6 +35,8 @@ axcodes: null  # where the axes run; a 2D model takes slices along the last
 spacing: null  # per axis: mm, [smallest, largest], or null to keep it
 crop_size: null  # for a model that outlines one object: the pixels kept around the point; [] for whole images
 needs_point: false
+fit_to_patch: null  # shrink each larger image to one patch
+one_object: null  # keep only each sample's largest shape
 patch_size: null
 strides: null
 presence: null
@@ -65,12 +67,14 @@ preprocessing:
       spacing: "@spacing"
       crop_size: "@crop_size"
       needs_point: "@needs_point"
+      largest: $@patch_size if @fit_to_patch else None
       allow_missing_keys: true
     - "@intensity"
 inferer:
   _target_: monai_phiseg.SamplingInferer
   roi_size: "@patch_size"
   temperature: "@temperature"
+  one_object: $bool(@one_object)
   centre_only: $bool(@crop_size)
   seed: 0
 postprocessing:
