@@ -3,6 +3,7 @@
 import copy
 import difflib
 import inspect
+import json
 import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -13,6 +14,7 @@ from monai.bundle import ConfigParser, ConfigWorkflow, ReferenceResolver
 
 from monai_phiseg.engines.model import TEMPLATE
 from monai_phiseg.errors import InputError
+from monai_phiseg.io.records import as_json, digest
 
 # Everything that these refer to, directly or not, defines a trained model.
 MODEL_ROOTS = ("network_def", "preprocessing", "inferer", "postprocessing", "class_names", "modality")
@@ -73,6 +75,10 @@ def _references(value: Any) -> Iterator[str]:
 
 def model_settings(config: dict[str, Any]) -> dict[str, Any]:
     return {key: config[key] for key in reachable(config, MODEL_ROOTS)}
+
+
+def model_digest(config: dict[str, Any]) -> str:
+    return digest(json.loads(json.dumps(as_json(model_settings(config))).replace("#", "::")))
 
 
 def adopt_model(config: dict[str, Any], root: Path, defaults: dict[str, Any]) -> None:

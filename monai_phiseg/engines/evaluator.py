@@ -30,6 +30,7 @@ from monai_phiseg.io.records import (
     as_json,
     content_digest,
     digest,
+    read_record,
     refuse_other_result,
     write_csv,
     write_json,
@@ -44,7 +45,7 @@ FILES = ("cases.csv", "report.html", "metrics.json")
 
 
 class Evaluator:
-    """`run()` writes the `FILES`, and returns the metrics. Under `torchrun`, the ranks share the cases.
+    """`run()` writes the `FILES` unless they exist, and returns the metrics. Ranks share the cases.
 
     Args:
         interval_samples: how many of the samples go into the measurements' intervals, as in prediction.
@@ -78,6 +79,7 @@ class Evaluator:
         self.settings = {
             "model": model.identity["name"],
             "weights": model.identity["weights"],
+            "definition": model.identity["definition"],
             "data": digest([content_digest(files), sorted(str((case.patient, case.point)) for case in self.cases)]),
             "split": split,
             "num_samples": num_samples,
@@ -85,10 +87,24 @@ class Evaluator:
             "seed": seed,
             "levels": levels,
             "unit": "slice" if self.dims == 2 else "volume",
-        } | segmenter.inferer.settings()
+        }
         refuse_other_result(self.folder, FILES, {"settings": self.settings}, overwrite)
+        self.is_done = not overwrite and all((self.folder / name).exists() for name in FILES)
 
     def run(self) -> dict[str, Any]:
+        metrics = read_record(self.folder / "metrics.json") if distributed.gather(self.is_done)[0] else self._evaluate()
+        for name in METRICS:
+            value, ends = metrics[name], metrics["intervals"][name]
+            shown = (
+                "undefined"
+                if value is None
+                else f"{value:.4f}" + (f"  ({ends[0]:.4f} to {ends[1]:.4f})" if ends else "")
+            )
+            distributed.say(f"{name:14}{shown}")
+        distributed.say(f"wrote {self.folder / 'report.html'}")
+        return metrics
+
+    def _evaluate(self) -> dict[str, Any]:
         mine = distributed.shard(range(len(self.cases)))
         results = distributed.gather_shards([self._score(index) for index in tqdm(mine, "evaluating", disable=None)])
         rows = [row for result in results for row in result["rows"]]
@@ -99,15 +115,6 @@ class Evaluator:
             write_csv(self.folder / "cases.csv", columns, ({name: row[name] for name in columns} for row in rows))
             write_text(self.folder / "report.html", report)
             write_json(self.folder / "metrics.json", metrics)
-        for name in METRICS:
-            value, ends = metrics[name], metrics["intervals"][name]
-            shown = (
-                "undefined"
-                if value is None
-                else f"{value:.4f}" + (f"  ({ends[0]:.4f} to {ends[1]:.4f})" if ends else "")
-            )
-            distributed.say(f"{name:14}{shown}")
-        distributed.say(f"wrote {self.folder / 'report.html'}")
         return metrics
 
     def _score(self, index: int) -> dict[str, Any]:

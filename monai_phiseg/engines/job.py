@@ -9,7 +9,14 @@ from monai.bundle import ConfigParser
 
 from monai_phiseg import distributed
 from monai_phiseg.engines import training
-from monai_phiseg.engines.config import adopt_model, check_settings, running_workflow, template
+from monai_phiseg.engines.config import (
+    adopt_model,
+    check_settings,
+    model_digest,
+    read_config,
+    running_workflow,
+    template,
+)
 from monai_phiseg.engines.model import find_model
 from monai_phiseg.errors import InputError, input_error, unwrapped
 
@@ -57,6 +64,8 @@ def complete(parser: ConfigParser, name: str, config_folder: Path) -> None:
     else:
         config["bundle_root"] = find_model(str(config["bundle_root"] or config_folder.parent))
         adopt_model(config, config["bundle_root"], defaults)
+        own = config["bundle_root"] / "configs" / "inference.yaml"
+        config["model"] |= {"definition": model_digest(config), "as_trained": model_digest(read_config(own))}
     check_settings(config, defaults)
     parser.parse()
     device = parser.get_parsed_content("device")

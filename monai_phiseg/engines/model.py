@@ -42,7 +42,9 @@ def output_folder(path: PathLike | None) -> Path:
 
 
 class TrainedModel:
-    def __init__(self, root: PathLike) -> None:
+    """`definition` and `as_trained` are digests of the model's settings: those in use, and those in the bundle."""
+
+    def __init__(self, root: PathLike, definition: str = "", as_trained: str = "") -> None:
         self.root = find_model(root)
         self.weights = self.root / WEIGHTS
         metadata = read_record(self.root / METADATA)
@@ -50,10 +52,12 @@ class TrainedModel:
             "name": metadata["name"],
             "version": metadata["version"],
             "weights": content_digest([self.weights]),
+            "definition": definition,
         }
-        # A calibration holds only for the weights that it was made with.
+        # A calibration holds only for the weights and settings that it was made with.
         calibration = metadata.get("calibration", {})
-        self.factors = calibration["factors"] if calibration.get("weights") == self.identity["weights"] else {}
+        holds = calibration.get("weights") == self.identity["weights"] and definition == as_trained
+        self.factors = calibration["factors"] if holds else {}
 
     def factor(self, measurement: str, index: int) -> float | None:
         """For the intervals of the `index`-th foreground class, counted from 0."""

@@ -92,7 +92,9 @@ class Predictor:
 
     def _predict(self, name: str, source: Scan | Sequence[Path], point: Sequence[float] | None) -> None:
         folder, files = self.folder / name, source.files if isinstance(source, Scan) else source
-        made_from = {"input": content_digest(files), "point": point} | self.segmenter.inferer.settings()
+        made_from = {"input": content_digest(files), "point": point} | {
+            "temperature": self.segmenter.inferer.temperature
+        }
         identity = as_json(
             {"model": self.model.identity, "seed": self.seed, "num_samples": self.num_samples, "settings": made_from}
         )

@@ -19,7 +19,8 @@ from monai_phiseg.networks.blocks import like, plain
 from monai_phiseg.transforms import KeepAtPointd, LoadRaters
 from monai_phiseg.transforms.grid import Grid, bounding_box, grid_of, regrid_labels, source_axes
 
-ZOOMS = (1, 1.5, 2.25)  # tried in turn, until the object fits
+ZOOMS = (1.5, 2.25, 3.4)  # wider windows, tried in turn until the object fits
+FULL, NEARLY_FULL = 0.85, 0.7
 
 
 class Prepared(NamedTuple):
@@ -78,23 +79,28 @@ class Segmenter:
             raise InputError(
                 f"{volume.path}: it is {volume.modality}, and the model is for {self.modality}; use a model for it"
             )
-        for zoom in ZOOMS:
-            with unwrapped(f"{volume.path}: "):
-                data = self.preprocessing({"image": as_meta_tensor(volume), "point": point, "zoom": zoom})
-            if not self._overflows(data):
-                break
+        data = self._preprocess(volume, point, 1)
+        if self.inferer.centre_only and not 0 < self._fill(data) < FULL:
+            # An object that overflows the window is cut off, or not recognised at all.
+            for zoom in ZOOMS:
+                wider = self._preprocess(volume, point, zoom)
+                if (fill := self._fill(wider)) * zoom > NEARLY_FULL:
+                    data = wider
+                    if fill < FULL:
+                        break
         return Prepared(volume, data)
 
-    def _overflows(self, data: dict[str, Any]) -> bool:
-        """Whether the one object of a centred model comes so near its window's edge that it may go on beyond it."""
-        if not (self.inferer.centre_only and self.inferer.roi_size):
-            return False
+    def _preprocess(self, volume: Volume, point: Any, zoom: float) -> dict[str, Any]:
+        with unwrapped(f"{volume.path}: "):
+            return self.preprocessing({"image": as_meta_tensor(volume), "point": point, "zoom": zoom})
+
+    def _fill(self, data: dict[str, Any]) -> float:
+        """How far towards the window's edge a centred model's mean prediction reaches, from 0 to 1."""
         likeliest = self.inferer.draw(data["image"], self.network, 1, 0, temperature=0.0).labels
         found = plain(KeepAtPointd("pred")(data | {"pred": likeliest})["pred"])
-        sides = zip(bounding_box(found), found.shape[1:], self.inferer.roi_size, strict=False)
-        return bool(found.any()) and any(
-            max(size / 2 - side.start, side.stop - size / 2) > 0.44 * window for side, size, window in sides
-        )
+        sides = zip(bounding_box(found), found.shape[1:], self.inferer.roi_size or found.shape[1:3], strict=False)
+        reach = max(max(size - 2 * side.start, 2 * side.stop - size) / window for side, size, window in sides)
+        return reach if found.any() else 0.0
 
     def prepare_case(self, case: Case) -> tuple[Prepared, Tensor]:
         """Also the raters' masks, on the `upright` grid."""

@@ -15,7 +15,7 @@ from monai_phiseg.data.plan import Planner
 from monai_phiseg.data.splits import complete_split, split_record
 from monai_phiseg.data.survey import Survey, survey
 from monai_phiseg.engines import packaging
-from monai_phiseg.engines.config import adopt_model, model_settings, template, to_yaml
+from monai_phiseg.engines.config import adopt_model, model_digest, template, to_yaml
 from monai_phiseg.engines.model import METADATA, WEIGHTS, find_model, output_folder
 from monai_phiseg.engines.weights import halved, load_weights
 from monai_phiseg.errors import InputError
@@ -89,7 +89,7 @@ def train(parser: ConfigParser) -> Path:
     for split, key in _DATA_IDS.items():
         parser[f"{split}_cases"] = lambda split=split: [case.as_data() for case in data.split(split)]
         parser[key] = f"$@{split}_cases()"
-    parser["train#store#recipe"] = digest(model_settings(saved))
+    parser["train#store#recipe"] = model_digest(saved)
     torch.manual_seed(config["seed"])
     network = parser.get_parsed_content("network")
     if start:

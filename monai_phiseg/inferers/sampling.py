@@ -117,10 +117,6 @@ class SamplingInferer(Inferer):
         volumes = as_volume(labels)
         return Drawn(largest_shapes(volumes) if self.one_object else volumes, None if sums is None else as_volume(sums))
 
-    def settings(self) -> dict[str, Any]:
-        """What shapes the samples, besides their number and seed."""
-        return {"window": self.roi_size, "overlap": self.overlap, "temperature": self.temperature}
-
     def _sampler_for(self, network: Any) -> Sampler:
         network = getattr(network, "predictor", network)  # MONAI Deploy's wrapper
         network = getattr(network, "module", network)  # DDP's

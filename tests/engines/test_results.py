@@ -78,6 +78,7 @@ def test_compare_pairs_the_cases_and_refuses_other_ones(demo, tmp_path):
     assert (ged["run"], ged["difference"]) == ("cold", pytest.approx(cold["ged"] - warm["ged"]))
     columns = ([float(row["ged"]) for row in rows(tmp_path / name / "cases.csv")] for name in ("warm", "cold"))
     assert ged["p_slicewise"] == pytest.approx(stats.ttest_rel(*columns).pvalue)
+    assert warm["measurements"]["volume"]["calibrated"] and not cold["measurements"]["volume"]["calibrated"]
     assert ged["low"] > 0 and ged["p"] <= ged["p_holm"] < 0.05
     evaluate("other", split="validation")
     with pytest.raises(InputError, match="other cases"):
