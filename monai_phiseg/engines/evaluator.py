@@ -48,7 +48,7 @@ class Evaluator:
     """`run()` writes the `FILES` unless they exist, and returns the metrics. Ranks share the cases.
 
     Args:
-        interval_samples: how many of the samples go into the measurements' intervals, as in prediction.
+        interval_samples: how many samples of whole volumes go into the measurements' intervals, as in prediction.
         levels: also study what each latent level does, which takes a few times longer.
         overwrite: replace a result that was made with other settings.
     """
@@ -120,11 +120,11 @@ class Evaluator:
     def _score(self, index: int) -> dict[str, Any]:
         segmenter, case, seed = self.segmenter, self.cases[index], case_seed(self.seed, index)
         prepared, raters = segmenter.prepare_case(case)
-        labels, moments = segmenter.draw(prepared, self.num_samples, seed, moments=True)
+        labels, moments = segmenter.draw_to_score(prepared, self.num_samples, seed, moments=True)
         assert moments is not None
         samples, moments = segmenter.unfiltered(prepared, labels), _on_upright(moments, prepared)
         classes = len(segmenter.labels)
-        finished = segmenter.finish(prepared, labels[: self.interval_samples])
+        finished = segmenter.segment(prepared, self.interval_samples, seed)
         consensus = regrid(finished["pred"], prepared.grid, prepared.upright)
         return {
             "rows": [
@@ -175,7 +175,7 @@ class Evaluator:
 
     def _example(self, title: str, row: dict[str, Any], case: Case) -> Example:
         prepared, raters = self.segmenter.prepare_case(case)
-        labels = self.segmenter.draw(prepared, self.num_samples, case_seed(self.seed, row["index"])).labels
+        labels = self.segmenter.draw_to_score(prepared, self.num_samples, case_seed(self.seed, row["index"])).labels
         at = int((raters > 0).sum((0, 1, 2)).argmax()) if row["slice"] is None else row["slice"]
         grid = prepared.model_grid
         plane = prepared.upright.cropped(

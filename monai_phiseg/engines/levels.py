@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from monai.transforms import ResizeWithPadOrCrop
 from torch import Tensor
 
 from monai_phiseg.analysis.boundaries import DISTANCES, correlation, deviation_sums
@@ -12,8 +11,6 @@ from monai_phiseg.analysis.scoring import around_findings, joint_iou
 from monai_phiseg.engines.segmenter import Prepared, Segmenter
 from monai_phiseg.losses import PHiSegLoss
 from monai_phiseg.metrics.functional import ged_from_iou, mean_within
-from monai_phiseg.networks.blocks import plain
-from monai_phiseg.transforms.grid import as_images, regrid_labels
 
 SAMPLES = 16
 
@@ -28,7 +25,7 @@ def study_levels(
     for name, temperatures in (("only_random", np.eye(levels)), ("only_frozen", 1 - np.eye(levels))):
         scores = []
         for temperature in temperatures.tolist():
-            labels = segmenter.draw(prepared, SAMPLES, seed, temperature=temperature).labels
+            labels = segmenter.draw_to_score(prepared, SAMPLES, seed, temperature=temperature).labels
             iou = joint_iou(segmenter.unfiltered(prepared, labels), raters, dims, network.out_channels)
             diversity = mean_within(1 - iou[:, :SAMPLES, :SAMPLES], unbiased=True)
             scores.append([float(ged_from_iou(iou, SAMPLES).sum()), float(diversity.sum())])
@@ -45,21 +42,16 @@ def study_levels(
 @torch.no_grad()
 def _bound(segmenter: Segmenter, prepared: Prepared, raters: Tensor, seed: int) -> dict[str, Any]:
     """The exact evidence bound and its KL terms, on the training-sized patch in the middle of each image."""
-    network, patch = segmenter.network.eval(), segmenter.inferer.roi_size or ()
-    cut = ResizeWithPadOrCrop([*patch, -1, -1, -1][:3])
-    image, masks = (
-        as_images(plain(cut(each)), network.spatial_dims).to(next(network.parameters()).device)
-        for each in (plain(prepared.data["image"]), regrid_labels(raters, prepared.upright, prepared.model_grid))
-    )
-    loss, totals = PHiSegLoss("exact", deep_supervision=False, per="image"), []
-    with torch.random.fork_rng([image.device] if image.is_cuda else []):
+    network, loss = segmenter.network.eval(), PHiSegLoss("exact", deep_supervision=False, per="image")
+    device, totals = next(network.parameters()).device, []
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
         torch.manual_seed(seed)
-        for images, labels in zip(image.split(16), masks.split(16), strict=True):
-            bound = -loss.compute(network, images, labels)
+        for images, masks in segmenter.middle_patches(prepared, raters):
+            bound = -loss.compute(network, images, masks)
             terms = [bound, *(value for name, value in loss.terms.items() if name.startswith("kl_"))]
-            totals.append(torch.stack(terms).cpu().numpy() * len(images))
+            totals.append(np.array([1, *map(float, terms)]) * len(images))
     total = np.sum(totals, axis=0)
-    return {"patches": len(image), "evidence_bound": total[0], "kl": total[1:]}
+    return {"patches": total[0], "evidence_bound": total[1], "kl": total[2:]}
 
 
 def pool_levels(cases: list[dict[str, Any]], units: int) -> dict[str, Any]:

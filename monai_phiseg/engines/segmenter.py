@@ -1,11 +1,11 @@
 """A model at work on one case. Validation, calibration, evaluation and prediction all go through it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from monai.transforms import Compose, LoadImaged
+from monai.transforms import Compose, LoadImaged, ResizeWithPadOrCrop
 from torch import Tensor
 
 from monai_phiseg.analysis.intervals import Measured
@@ -17,7 +17,7 @@ from monai_phiseg.io import Volume, as_meta_tensor, read_channels
 from monai_phiseg.networks import SamplingNetwork
 from monai_phiseg.networks.blocks import like, plain
 from monai_phiseg.transforms import KeepAtPointd, LoadRaters
-from monai_phiseg.transforms.grid import Grid, bounding_box, grid_of, regrid_labels, source_axes
+from monai_phiseg.transforms.grid import Grid, as_images, bounding_box, grid_of, regrid_labels, source_axes
 
 ZOOMS = (1.5, 2.25, 3.4)  # wider windows, tried in turn until the object fits
 FULL, NEARLY_FULL = 0.85, 0.7
@@ -112,9 +112,30 @@ class Segmenter:
         """On the model's grid."""
         return self.inferer.draw(prepared.data["image"], self.network, num_samples, seed, **options)
 
+    def draw_to_score(self, prepared: Prepared, num_samples: int, seed: int, **options: Any) -> Drawn:
+        """Like `draw`, but a 2D model's slices, which are scored one by one, each get their own noise.
+
+        With shared noise, one case's sampling error would not average out over its slices.
+        """
+        image = plain(prepared.data["image"])
+        parts = image.split(1, dim=-1) if self.network.spatial_dims == 2 else [image]
+        drawn = (self.inferer.draw(x, self.network, num_samples, seed + z, **options) for z, x in enumerate(parts))
+        labels, moments = zip(*drawn, strict=True)
+        return Drawn(torch.cat(labels, dim=-1), None if moments[0] is None else torch.cat(moments, dim=-1))
+
     def unfiltered(self, prepared: Prepared, labels: Tensor) -> Tensor:
         """Samples as the network drew them, on the `upright` grid."""
         return regrid_labels(labels, prepared.model_grid, prepared.upright)
+
+    def middle_patches(self, prepared: Prepared, raters: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Batches of the training-sized patch in the middle of each image, and its raters, on the network's device."""
+        cut = ResizeWithPadOrCrop([*(self.inferer.roi_size or ()), -1, -1, -1][:3])
+        device = next(self.network.parameters()).device
+        images, masks = (
+            as_images(plain(cut(each)), self.network.spatial_dims).to(device).split(16)
+            for each in (plain(prepared.data["image"]), regrid_labels(raters, prepared.upright, prepared.model_grid))
+        )
+        return zip(images, masks, strict=True)
 
     def finish(self, prepared: Prepared, labels: Tensor) -> dict[str, Tensor]:
         """`pred`, `samples`, `probability` and `uncertainty`, on the file's grid."""

@@ -97,9 +97,11 @@ def train(parser: ConfigParser) -> Path:
     trainer = parser.get_parsed_content("train#engine")
     trainer.run()
 
+    validator = parser.get_parsed_content("validate#evaluator")
+    validator.calibrate_presence()
     weights = halved(network)
     network.load_state_dict(weights)
-    factors = parser.get_parsed_content("validate#evaluator").calibrate()
+    factors = validator.calibrate()
     if distributed.rank() == 0:
         facts = {"data": found.describe(), "split": split_record(data), "factors": factors}
         facts |= {"device": _hardware(trainer.step.device), "epochs": trainer.state.max_epochs} | trainer.best

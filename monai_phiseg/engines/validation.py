@@ -10,11 +10,13 @@ from torch import Tensor
 from tqdm import tqdm
 
 from monai_phiseg import distributed
-from monai_phiseg.analysis.intervals import calibrate
+from monai_phiseg.analysis.intervals import LEAST_CASES, calibrate
 from monai_phiseg.analysis.scoring import joint_iou
 from monai_phiseg.data import Case
 from monai_phiseg.engines.segmenter import Prepared, Segmenter
 from monai_phiseg.metrics.functional import ged_from_iou
+from monai_phiseg.networks import PHiSeg
+from monai_phiseg.networks.base import presence_score
 
 
 def case_seed(seed: int, index: int) -> int:
@@ -34,25 +36,41 @@ class Validator:
 
     def __call__(self) -> float:
         network, scores = self.segmenter.network, []
-        for prepared, labels, raters in self._drawn(self.num_samples, "validating"):
+        for prepared, raters, seed in self._prepared("validating"):
+            labels = self.segmenter.draw_to_score(prepared, self.num_samples, seed).labels
             samples = self.segmenter.unfiltered(prepared, labels)
             iou = joint_iou(samples, raters, network.spatial_dims, network.out_channels)
             scores.append(ged_from_iou(iou, self.num_samples))
         return float(torch.cat(distributed.gather_shards(scores)).mean())
 
+    @torch.no_grad()
+    def calibrate_presence(self) -> None:
+        """Make the chance of finding anything as sure as the validation cases bear out. Training overfits it first."""
+        network = self.segmenter.network.eval()
+        if not (isinstance(network, PHiSeg) and network.presence) or len(self.cases) < LEAST_CASES:
+            return
+        pairs = []
+        for prepared, raters, _ in self._prepared("calibrating"):
+            for images, masks in self.segmenter.middle_patches(prepared, raters):
+                score = presence_score(network.prior(network.encode(images), network.draw_noise(images, 1)))
+                pairs.append(torch.stack([score, masks.flatten(2).any(2).float().mean(1)]).cpu())
+        scores, shares = torch.cat([pair for part in distributed.gather(pairs) for pair in part], dim=1)
+        factors = torch.linspace(0.5, 1, 51)
+        errors = (torch.special.ndtr(factors[:, None] * scores) - shares).square().mean(1)
+        network.scale_presence(float(factors[errors.argmin()]))
+
     def calibrate(self) -> dict[str, list[float | None]]:
         """By measurement, then class: the factor of its intervals, or None where the cases do not allow one."""
-        cases = distributed.gather_shards(
-            [
-                self.segmenter.measure_both(prepared, self.segmenter.finish(prepared, labels)["samples"], raters)
-                for prepared, labels, raters in self._drawn(self.interval_samples, "calibrating")
-            ]
-        )
+        mine = []
+        for prepared, raters, seed in self._prepared("calibrating"):
+            samples = self.segmenter.segment(prepared, self.interval_samples, seed)["samples"]
+            mine.append(self.segmenter.measure_both(prepared, samples, raters))
+        cases = distributed.gather_shards(mine)
         return {
             name: [calibrate(each) for each in zip(*(case[name] for case in cases), strict=True)] for name in cases[0]
         }
 
-    def _drawn(self, count: int, title: str) -> Iterator[tuple[Prepared, Tensor, Tensor]]:
+    def _prepared(self, title: str) -> Iterator[tuple[Prepared, Tensor, int]]:
+        """This rank's cases, with their raters and seeds."""
         for index, case in tqdm(distributed.shard(list(enumerate(self.cases))), title, leave=False, disable=None):
-            prepared, raters = self.segmenter.prepare_case(case)
-            yield prepared, self.segmenter.draw(prepared, count, case_seed(0, index)).labels, raters
+            yield *self.segmenter.prepare_case(case), case_seed(0, index)

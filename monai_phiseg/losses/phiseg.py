@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from monai_phiseg.errors import InputError
 from monai_phiseg.losses.functional import energy_score, gaussian_kl
-from monai_phiseg.networks.base import SamplingNetwork, TrainingPass
+from monai_phiseg.networks.base import SamplingNetwork, TrainingPass, presence_score
 from monai_phiseg.networks.blocks import plain, pool, with_background
 from monai_phiseg.networks.context import find_context, tie
 
@@ -132,7 +132,7 @@ class PHiSegLoss(nn.Module):
         total, counted = mask.new_zeros(()), mask.new_ones(len(mask))
         if network.presence:  # that channel is summed out exactly, and an empty mask needs no more explaining
             counted = mask[:, 1:].flatten(1).amax(1)
-            total = -torch.special.log_ndtr(_presence_score(result) * (2 * counted - 1)).mean()
+            total = -torch.special.log_ndtr(presence_score(result.prior) * (2 * counted - 1)).mean()
 
         supervised = zip(
             result.logits if self.deep_supervision else result.logits[:1], network.logit_strides, strict=False
@@ -168,7 +168,7 @@ class PHiSegLoss(nn.Module):
         # The score splits into the outlines' part and the squared error of the chance of finding anything, which is
         # known in closed form, so that its gradient has no sampling noise.
         weights = weights * found
-        miss = torch.special.ndtr(_presence_score(result)) - weights.sum(1)
+        miss = torch.special.ndtr(presence_score(result.prior)) - weights.sum(1)
         return (energy_score(samples, raters, weights) + 2 * miss.square()).mean()
 
     def _level_weights(self, levels: int) -> Sequence[float]:
@@ -179,12 +179,6 @@ class PHiSegLoss(nn.Module):
                 f"level_weights has {len(self.level_weights)} values, but there are {levels} latent levels"
             )
         return self.level_weights
-
-
-def _presence_score(result: TrainingPass) -> Tensor:
-    """[B]. The normal distribution function of this is the prior's chance that a sample finds something."""
-    mean, std = (each[-1][:, 0, -1].flatten(1) for each in (result.prior.mean, result.prior.std))
-    return mean.sum(1) / std.square().sum(1).sqrt()
 
 
 def _class_indices(label: Tensor, pred: Tensor) -> Tensor:

@@ -18,6 +18,12 @@ class Latents(NamedTuple):
     std: list[Tensor]
 
 
+def presence_score(prior: Latents) -> Tensor:
+    """[B]. The normal distribution function of this is the chance that a sample with `presence` finds something."""
+    mean, std = (each[-1][:, 0, -1].flatten(1) for each in (prior.mean, prior.std))
+    return mean.sum(1) / std.square().sum(1).sqrt()
+
+
 class TrainingPass(NamedTuple):
     """What a loss needs. Along N, the posterior's draw comes first and the prior's own samples follow."""
 

@@ -50,6 +50,9 @@ class Stage(nn.Module):
         self.body = nn.Sequential(nn.ReLU(inplace=True), *convs(dims, width, width, 2))
         factor = pyramid.factor(level, level - last_stage(pyramid))
         self.to_logits = nn.Sequential(conv(dims, width, classes * prod(factor), 1), PixelShuffle(factor))
+        # The voxels of one block start alike. Unlearning a random checkerboard is slow, above all for SGD.
+        for parameter in self.to_logits.parameters():
+            parameter.data = parameter.data[:: prod(factor)].repeat_interleave(prod(factor), dim=0)
 
     def forward(self, draw: Tensor | None, coarser: Tensor | None) -> tuple[Tensor, Tensor]:
         x: Tensor | None = None

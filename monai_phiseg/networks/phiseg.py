@@ -79,6 +79,14 @@ class PHiSeg(SamplingNetwork):
         return with_background(logits)
 
     @torch.jit.unused
+    def scale_presence(self, factor: float) -> None:
+        """Multiply the `presence_score` by `factor`. Below 1, the network is less sure whether there is anything."""
+        *_, weight, bias = self.prior.heads[0].parameters()
+        with torch.no_grad():
+            weight[self.latent_widths[-1] - 1] *= factor
+            bias[self.latent_widths[-1] - 1] *= factor
+
+    @torch.jit.unused
     def training_pass(self, image: Tensor, conditions: list[Tensor], mask: Tensor, noise: list[Tensor]) -> TrainingPass:
         seen = self.posterior.encode(torch.cat([image, mask - 0.5], dim=1))
         posterior = self.posterior(seen, self.draw_noise(image, 1))

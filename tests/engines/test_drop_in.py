@@ -40,7 +40,7 @@ def snapshot(module):
 def test_a_plain_loop_learns_and_validates_with_monais_tools(optimiser):
     net, loss = network(), PHiSegLoss()
     optimizer = optimiser(net.parameters())
-    for batch in DataLoader(blobs(8 * 200), batch_size=8):
+    for batch in DataLoader(blobs(8 * 400), batch_size=8):
         optimizer.zero_grad()
         loss(net(batch["image"]), batch["label"]).backward()
         optimizer.step()

@@ -9,6 +9,7 @@ from monai.data import MetaTensor
 
 from monai_phiseg import DeterministicUNet, PHiSeg, PHiSegLoss, ProbabilisticUNet, Sampler
 from monai_phiseg.errors import InputError
+from monai_phiseg.networks.base import presence_score
 from monai_phiseg.networks.blocks import PixelShuffle
 
 KINDS = {
@@ -117,6 +118,16 @@ def test_presence_empties_samples_at_the_gaussian_rate():
         expected = torch.distributions.Normal(mean.sum(), std.norm()).cdf(torch.tensor(0.0))
         empty = (network.sample(image, 2000)[0, :, 1] == -20).flatten(1).all(1).float().mean()
     assert float(empty) == pytest.approx(float(expected), abs=0.04)
+
+
+def test_scaling_presence_scales_its_score_and_nothing_else():
+    network, image = small(presence=True), torch.randn(3, 1, 16, 16)
+    noise = network.draw_noise(image, 2)
+    before = network.prior(network.encode(image), noise)
+    network.scale_presence(0.6)
+    after = network.prior(network.encode(image), noise)
+    torch.testing.assert_close(presence_score(after), 0.6 * presence_score(before))
+    assert torch.equal(after.draws[0], before.draws[0])
 
 
 def test_pixel_shuffle_is_torchs():
