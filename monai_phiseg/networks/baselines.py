@@ -118,7 +118,13 @@ class DeterministicUNet(SamplingNetwork):
         padding: list[int] = []
         for axis, length in enumerate(size):
             padding = [0, -length % self.multiple[axis]] + padding
-        return [crop(self.unet(F.pad(image, padding)), size).float().unsqueeze(1) - 4.0]
+        image = F.pad(image, padding)
+        if self.spatial_dims == 3 and self.training and not image.is_cuda:  # see `blocks.Conv3d`
+            with torch.autocast("cpu", enabled=False):
+                logits = self.unet(image)
+        else:
+            logits = self.unet(image)
+        return [crop(logits, size).float().unsqueeze(1) - 4.0]
 
     def draw(self, conditions: list[Tensor], noise: list[Tensor], size: list[int]) -> Tensor:
         return with_background(conditions[0]).repeat_interleave(noise[0].shape[1], dim=1)

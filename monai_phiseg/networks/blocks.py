@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import torch
 from monai.data import MetaTensor
-from monai.networks.layers import Conv
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -21,8 +20,20 @@ class BatchNorm(nn.modules.batchnorm._BatchNorm):
         return F.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias, estimate, 0.1, self.eps)
 
 
+class Conv3d(nn.Conv3d):
+    """On the CPU in bfloat16, torch 2.13 gives garbage weight gradients for an input that is exactly 2 deep.
+
+    One more slice of zeros, which the padding would supply anyway, avoids that and changes nothing else.
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.shape[2] == 2 and not input.is_cuda and torch.is_grad_enabled():
+            return self._conv_forward(F.pad(input, [0, 0, 0, 0, 0, 1]), self.weight, self.bias)[:, :, :2]
+        return self._conv_forward(input, self.weight, self.bias)
+
+
 def conv(dims: int, in_channels: int, out_channels: int, kernel: int = 3, bias: bool = True) -> nn.Module:
-    return Conv[Conv.CONV, dims](in_channels, out_channels, kernel, padding=kernel // 2, bias=bias)
+    return (nn.Conv2d if dims == 2 else Conv3d)(in_channels, out_channels, kernel, padding=kernel // 2, bias=bias)
 
 
 def conv_norm(dims: int, in_channels: int, out_channels: int) -> nn.Sequential:

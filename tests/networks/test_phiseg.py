@@ -10,7 +10,7 @@ from monai.data import MetaTensor
 from monai_phiseg import DeterministicUNet, PHiSeg, PHiSegLoss, ProbabilisticUNet, Sampler
 from monai_phiseg.errors import InputError
 from monai_phiseg.networks.base import presence_score
-from monai_phiseg.networks.blocks import PixelShuffle
+from monai_phiseg.networks.blocks import PixelShuffle, conv
 
 KINDS = {
     "compact": {},
@@ -128,6 +128,22 @@ def test_scaling_presence_scales_its_score_and_nothing_else():
     after = network.prior(network.encode(image), noise)
     torch.testing.assert_close(presence_score(after), 0.6 * presence_score(before))
     assert torch.equal(after.draws[0], before.draws[0])
+
+
+@pytest.mark.parametrize("depth", [1, 2, 3])
+def test_bfloat16_weight_gradients_are_right_at_the_smallest_sizes(depth):
+    layer, x = conv(3, 32, 32), torch.randn(2, 32, depth, 2, 2)
+    expected = torch.nn.functional.conv3d(x, layer.weight, layer.bias, padding=1)
+    with torch.autocast("cpu", torch.bfloat16):
+        rounded = layer(x)
+    gradients = [torch.autograd.grad(each.float().square().sum(), layer.weight)[0] for each in (rounded, expected)]
+    torch.testing.assert_close(*gradients, atol=0.03 * gradients[1].abs().max().item(), rtol=0)
+
+
+@pytest.mark.parametrize("kind", [PHiSeg, ProbabilisticUNet, DeterministicUNet])
+def test_every_network_scripts_in_3d(kind):
+    network, image = kind(3, 1, 2, channels=(4, 8, 8)).eval(), torch.randn(1, 1, 8, 9, 6)
+    torch.testing.assert_close(torch.jit.script(network)(image), network(image))
 
 
 def test_pixel_shuffle_is_torchs():
