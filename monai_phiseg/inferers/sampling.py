@@ -18,7 +18,7 @@ from monai_phiseg.networks.blocks import like, plain
 from monai_phiseg.transforms.grid import as_images
 from monai_phiseg.transforms.samples import largest_shapes
 
-BLENDED_LOGITS = 1 << 27  # held at once, however many samples are drawn
+BLENDED_LOGITS = 1 << 26  # held at once on the host, however many samples are drawn
 
 
 class Drawn(NamedTuple):
@@ -155,8 +155,9 @@ class SamplingInferer(Inferer):
                 yield which, samples, place, logits[(..., *inner)]
             return
         slab = net.out_channels * window[0] * math.prod(canvas.shape[3:])
-        group = min(count, max(1, BLENDED_LOGITS // slab))
-        batch = max(1, BLENDED_LOGITS // 8 // (slab * group))
+        budget = max(BLENDED_LOGITS, sampler.activations) if sampler.device.type == "cuda" else BLENDED_LOGITS
+        group = min(count, max(1, budget // slab))
+        batch = max(1, budget // 4 // (slab * group))
         for first, start in itertools.product(range(0, len(images), batch), range(0, count, group)):
             which, samples = slice(first, first + batch), slice(start, start + group)
             for place, logits in _blend(sampler, canvas[which], [level[which, samples] for level in noise], axes):

@@ -112,8 +112,13 @@ def regrid(array: Tensor, source: Grid, target: Grid) -> Tensor:
     return array
 
 
-def regrid_labels(labels: Tensor, source: Grid, target: Grid) -> Tensor:
-    """[N, ...] uint8 class indices on `target`, with background beyond `source`."""
+def regrid_labels(labels: Tensor, source: Grid, target: Grid, inplace: bool = False) -> Tensor:
+    """[N, ...] uint8 class indices on `target`, with background beyond `source`. `inplace` may reuse their memory."""
+    if inplace and source.oriented(target.axcodes).matches(target):
+        mirrored = [axis for axis, code in enumerate(source.axcodes) if code not in target.axcodes]
+        for each in labels if mirrored else ():
+            each.copy_(each.flip(mirrored))
+        return labels.permute(0, *(1 + axis for axis in source_axes(source, target)))
     order = source_axes(source, target)
     if source.transposed(order).matches(target):
         return labels.permute(0, *(1 + axis for axis in order))

@@ -99,7 +99,10 @@ class ToModelGridd(MapTransform):
 
 
 class ToSourceGridd(MapTransform):
-    """Put label maps that were predicted for `image_key` back on the grid that `ToModelGridd` was given."""
+    """Put label maps that were predicted for `image_key` back on the grid that `ToModelGridd` was given.
+
+    It reuses their memory where it can, since the samples of one CT take a gigabyte. Do not use its input afterwards.
+    """
 
     def __init__(self, keys: KeysCollection, image_key: str = "image") -> None:
         super().__init__(keys)
@@ -109,7 +112,7 @@ class ToSourceGridd(MapTransform):
         data = dict(data)
         image, source = data[self.image_key], data["source_grid"]
         for key in self.key_iterator(data):
-            data[key] = on_grid(regrid_labels(plain(data[key]).cpu(), grid_of(image), source), source, image)
+            data[key] = on_grid(regrid_labels(plain(data[key]).cpu(), grid_of(image), source, inplace=True), source, image)
         return data
 
 

@@ -39,13 +39,14 @@ def test_regrid_equals_scipy(axcodes, shape, start):
 @given(axcodes=AXCODES, spacing=st.sampled_from([None, [0.3, 0.3, 0.3]]), crop=st.sampled_from([None, [64, 64]]))
 def test_labels_come_back_where_they_were(axcodes, spacing, crop):
     label = on(ball()[None])
+    kept = label.clone()
     point = nib.affines.apply_affine(scanfiles.AXIAL, (9, 12, 5))
     to_model = T.ToModelGridd(["image", "label"], axcodes, spacing, crop and (crop if spacing is None else [99, 99]))
     data = to_model({"image": label.float(), "label": label, "point": point})
     assert grid_of(data["label"]).axcodes == axcodes
     back = T.ToSourceGridd("label")(data)["label"]
     assert torch.equal(back.affine, label.affine)
-    assert (back != label).sum() <= (0 if spacing is None else 0.02 * label.sum())
+    assert (back != kept).sum() <= (0 if spacing is None else 0.02 * label.sum())
 
 
 def test_spacing_within_the_range_is_left_alone():
