@@ -112,7 +112,9 @@ class ToSourceGridd(MapTransform):
         data = dict(data)
         image, source = data[self.image_key], data["source_grid"]
         for key in self.key_iterator(data):
-            data[key] = on_grid(regrid_labels(plain(data[key]).cpu(), grid_of(image), source, inplace=True), source, image)
+            data[key] = on_grid(
+                regrid_labels(plain(data[key]).cpu(), grid_of(image), source, inplace=True), source, image
+            )
         return data
 
 
