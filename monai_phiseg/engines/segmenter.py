@@ -79,20 +79,22 @@ class Segmenter:
             raise InputError(
                 f"{volume.path}: it is {volume.modality}, and the model is for {self.modality}; use a model for it"
             )
-        data = self._preprocess(volume, point, 1)
+        image = as_meta_tensor(volume)
+
+        def preprocess(zoom: float) -> dict[str, Any]:
+            with unwrapped(f"{volume.path}: "):
+                return self.preprocessing({"image": image, "point": point, "zoom": zoom})
+
+        data = preprocess(1)
         if self.inferer.centre_only and not 0 < self._fill(data) < FULL:
             # An object that overflows the window is cut off, or not recognised at all.
             for zoom in ZOOMS:
-                wider = self._preprocess(volume, point, zoom)
+                wider = preprocess(zoom)
                 if (fill := self._fill(wider)) * zoom > NEARLY_FULL:
                     data = wider
                     if fill < FULL:
                         break
         return Prepared(volume, data)
-
-    def _preprocess(self, volume: Volume, point: Any, zoom: float) -> dict[str, Any]:
-        with unwrapped(f"{volume.path}: "):
-            return self.preprocessing({"image": as_meta_tensor(volume), "point": point, "zoom": zoom})
 
     def _fill(self, data: dict[str, Any]) -> float:
         """How far towards the window's edge a centred model's mean prediction reaches, from 0 to 1."""
