@@ -53,9 +53,11 @@ def read_rows(path: Path, needed: list[set[str]], example: str) -> Iterator[tupl
         raise InputError(f"{path}: {error.strerror}; check the path") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: it is not UTF-8 text; save it as 'CSV UTF-8'") from error
+    if any("\0" in line for line in lines):
+        raise InputError(f"{path}: it is not UTF-8 text; save it as 'CSV UTF-8'")
     try:
         for start, delimiter in itertools.product(range(min(len(lines), 50)), ",;\t|"):
-            reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+            reader = csv.reader([*lines[start:], "\n", "\n"], delimiter=delimiter, skipinitialspace=True)
             header = [cell.strip() for cell in next(csv.reader([lines[start]], delimiter=delimiter))]
             kinds = [kind_of(cell) for cell in header]
             if len(header) > 1 and all(options & set(kinds) for options in needed):
@@ -68,6 +70,9 @@ def read_rows(path: Path, needed: list[set[str]], example: str) -> Iterator[tupl
         for cells in reader:
             cells, place = [cell.strip() for cell in cells], f"{path}, line {start + reader.line_num}"
             filled = [cell for cell in cells if cell]
+            runs_on = any(kind and "\n" in cell for kind, cell in zip(kinds, cells, strict=False))
+            if runs_on or (filled and start + reader.line_num == len(lines) + 2):  # past the two lines added above
+                raise InputError(f"{path}: a quotation mark is not closed, so rows run together; close or remove it")
             if (
                 not filled
                 or cells == header

@@ -29,8 +29,8 @@ class Frame:
     position: np.ndarray | None
     orientation: np.ndarray | None
     spacing: np.ndarray | None
-    slope: float
-    intercept: float
+    slope: float | None
+    intercept: float | None
 
     @property
     def thickness(self) -> float:
@@ -81,8 +81,8 @@ def _frame(path: Path, header: Dataset, index: int, shape: tuple[int, int]) -> F
         position=numbers("PlanePositionSequence", "ImagePositionPatient", 3),
         orientation=numbers("PlaneOrientationSequence", "ImageOrientationPatient", 6),
         spacing=numbers("PixelMeasuresSequence", "ImagerPixelSpacing", 2) if spacing is None else spacing,
-        slope=1.0 if slope is None else float(slope[0]) or 1.0,
-        intercept=0.0 if intercept is None else float(intercept[0]),
+        slope=None if slope is None else float(slope[0]),
+        intercept=None if intercept is None else float(intercept[0]),
     )
 
 

@@ -9,7 +9,12 @@ from pathlib import Path
 import numpy as np
 from pydicom import Dataset, FileMetaDataset, dcmread
 from pydicom.pixels import apply_modality_lut, get_decoder, pixel_array
-from pydicom.uid import UID, JPEGExtended12Bit, MultiFrameGrayscaleWordSecondaryCaptureImageStorage
+from pydicom.uid import (
+    UID,
+    EnhancedCTImageStorage,
+    JPEGExtended12Bit,
+    MultiFrameGrayscaleWordSecondaryCaptureImageStorage,
+)
 
 from monai_phiseg.io.dicom_frames import Frame
 from monai_phiseg.io.guards import blame, damaged, native_errors, refusal
@@ -22,12 +27,13 @@ def read_frames(frames: Sequence[Frame]) -> np.ndarray:
 
     Padding becomes the lowest valid value.
     """
+    _check_rescale(frames)
     array: np.ndarray = np.empty((len(frames), *frames[0].shape), np.int16)
     paddings, lowest = {}, np.inf
     for k, frame, stored in _stored_frames(frames):
         with blame(frame.path):
             padding = _padding(frame.header, stored)
-            slope, intercept = frame.slope, frame.intercept
+            slope, intercept = frame.slope or 1.0, frame.intercept or 0.0
             if frame.header.get("ModalityLUTSequence"):
                 stored, slope, intercept = apply_modality_lut(stored, frame.header), 1.0, 0.0
         valid = stored
@@ -49,6 +55,16 @@ def read_frames(frames: Sequence[Frame]) -> np.ndarray:
         padding = np.unpackbits(bits, count=array[k].size).view(bool).reshape(array[k].shape)
         array[k][padding] = lowest if np.isfinite(lowest) else 0
     return array
+
+
+def _check_rescale(frames: Sequence[Frame]) -> None:
+    """Refuse a frame that has lost its rescale: it would be off by a thousand HU."""
+    is_required = frames[0].header.get("SOPClassUID") == EnhancedCTImageStorage
+    for name, neutral in (("slope", 1), ("intercept", 0)):
+        values = [getattr(frame, name) for frame in frames]
+        if None in values and (is_required or set(values) - {None, neutral}):
+            cause = f"its Rescale{name.title()} is missing, and the series needs one"
+            raise refusal(frames[values.index(None)].path, cause, "copy or export it again")
 
 
 def _stored_frames(frames: Sequence[Frame]) -> Iterator[tuple[int, Frame, np.ndarray]]:

@@ -90,12 +90,13 @@ def _read_header(path: Path) -> pydicom.Dataset | None:
 
 def _is_scan(header: pydicom.Dataset) -> bool:
     """False for reports, segmentations, directories, localizers and screenshots. Raises for an image cut short."""
-    kind = UID(header.file_meta.get("MediaStorageSOPClassUID") or header.get("SOPClassUID") or "").name
+    classes = header.file_meta.get("MediaStorageSOPClassUID"), header.get("SOPClassUID")  # one may be damaged
+    kind = " ".join(UID(each).name for each in classes if each)
     is_image = "Image Storage" in kind
     if "Storage" in kind and not is_image:
         return False
     if "PixelData" not in header:
-        if kind and not is_image and len(header) > 0:
+        if not is_image and "SOPClassUID" in header:
             return False
         if "SeriesNumber" not in header or "Secondary Capture" in kind:  # too little is left to tell its series
             raise EOFError

@@ -49,8 +49,10 @@ def _read_header(path: Path, file: io.BufferedIOBase) -> Nifti1Header:
     for kind in (Nifti1Header, Nifti2Header):
         if kind.sizeof_hdr in (int.from_bytes(start, "little"), int.from_bytes(start, "big")):
             header = kind(start + file.read(kind.sizeof_hdr - 4), check=False)
-            header.check_fix(logger=_SILENT)
-            return header
+            was_placed = bool(header["sform_code"] or header["qform_code"])
+            header.check_fix(logger=_SILENT)  # this sets a code that it does not know to 0
+            if header["sform_code"] or header["qform_code"] or not was_placed:
+                return header
     raise damaged(path)
 
 

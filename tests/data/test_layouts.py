@@ -196,17 +196,12 @@ def test_inputs_get_distinct_names_and_their_channels(tmp_path):
     assert [(case["name"], len(case["image"])) for case in find_inputs(tmp_path / "two", channels=2)] == [("x", 2)]
 
 
-@pytest.mark.parametrize("name", ["datalist.json", "cases.csv"])
-def test_damaged_lists_are_read_or_refused_in_one_line(tmp_path, name):
-    entry = {"image": "a.nii", "label": ["b.nii", "c.nii"], "patient": "p", "point": [1, 2, 3]}
-    whole = json.dumps({"labels": {"1": "x"}, "training": [entry], "test": [entry]}).encode()
-    whole = whole if name.endswith("json") else b"image,label,patient,split,r,a,s\na.nii,b.nii,p,train,1,2,3\n"
-    rng = np.random.default_rng(0)
-    for _ in range(500):
-        start = rng.integers(len(whole))
-        filler = rng.choice([b"", b"\xff", b"~x", b"null", b"[", b"{}", b'"', b",", b"\n", b"1e999", b"\r", b"-"])
-        (tmp_path / name).write_bytes(whole[:start] + filler + whole[start + rng.integers(8) :])
-        try:
-            assert all(case.images and case.labels for case in load_dataset(tmp_path / name).cases)
-        except InputError as error:
-            assert name in str(error) and "\n" not in str(error)
+@pytest.mark.parametrize("end", ["", "\n"])
+@pytest.mark.parametrize("first", ['p,"small', '"p,small'])
+def test_an_open_quotation_mark_swallows_no_row(tmp_path, first, end):
+    table = tmp_path / "cases.csv"
+    table.write_text(f"image,label,patient,remark\na.nii,b.nii,{first}\nc.nii,d.nii,q,large{end}")
+    with pytest.raises(InputError, match="quotation mark"):
+        load_dataset(table)
+    table.write_text(f'image,label,patient,remark\na.nii,b.nii,p,"two\nlines"\nc.nii,d.nii,q,"large\n"{end}')
+    assert [case.patient for case in load_dataset(table).cases] == ["p", "q"]

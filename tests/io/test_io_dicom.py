@@ -219,3 +219,19 @@ def test_last_file_with_a_garbled_start_is_not_taken_for_clutter(tmp_path, byte)
     last.write_bytes(data)
     with pytest.raises(InputError, match=r"005\.dcm: .*damaged"):
         read_scan(tmp_path)
+
+
+@pytest.mark.parametrize("lacking", [[0], [3], [1, 2, 3, 4, 5]])
+def test_a_slice_that_has_lost_its_rescale_is_refused(tmp_path, lacking):
+    write_series(tmp_path, ARRAY, edit=lambda dataset, k: k in lacking and dataset.pop("RescaleIntercept"))
+    with pytest.raises(InputError, match=rf"00{lacking[0]}\.dcm: its RescaleIntercept is missing"):
+        read_scan(tmp_path)
+
+
+@pytest.mark.parametrize("meta", ["1.2.840.10008.5.1.4.1.1.9", "1.2.3"])
+def test_an_end_slice_is_kept_if_one_of_its_two_classes_is_an_image(tmp_path, meta):
+    last = write_series(tmp_path, ARRAY)[-1]
+    header = pydicom.dcmread(last)
+    header.file_meta.MediaStorageSOPClassUID = meta
+    header.save_as(last)
+    np.testing.assert_array_equal(read_scan(tmp_path).array, ARRAY)

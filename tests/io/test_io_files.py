@@ -183,3 +183,11 @@ def test_load_image_does_not_fall_back_to_a_stock_reader(tmp_path):
     assert LoadImage()(path).ndim == 4
     with pytest.raises(InputError, match="4D"):
         LoadImage(reader=VolumeReader())(path)
+
+
+def test_an_unknown_sform_code_is_not_read_as_no_orientation(tmp_path):
+    path = write_nifti(tmp_path / "a.nii", ARRAY)
+    whole = path.read_bytes()
+    path.write_bytes(whole[:252] + bytes([0, 0, 57, 0]) + whole[256:])
+    with pytest.raises(InputError, match="damaged"):
+        read_scan(path)
