@@ -14,6 +14,7 @@ from torch import Tensor
 
 from monai_phiseg import distributed
 from monai_phiseg.data import PatchLoader
+from monai_phiseg.engines.allocator import keep_freed_memory
 from monai_phiseg.engines.step import TrainStep
 from monai_phiseg.engines.weights import load_file, save_file
 from monai_phiseg.errors import InputError
@@ -53,13 +54,8 @@ class PHiSegTrainer(Trainer):
     ) -> None:
         super().__init__(step.device, max_epochs, train_data_loader, decollate=False)
         self.loader, self.step, self.network, self.optimizer = train_data_loader, step, step.network, step.optimizer
-        self.validate, self.val_interval, self.warmup, self.decay, self.seed = (
-            validate,
-            val_interval,
-            warmup,
-            decay,
-            seed,
-        )
+        self.validate, self.val_interval = validate, val_interval
+        self.warmup, self.decay, self.seed = warmup, decay, seed
         self.checkpoint, self.checkpoint_seconds, self.saved_at = Path(checkpoint), checkpoint_seconds, time.monotonic()
         self.best: dict[str, Any] = {"ged": math.inf, "epoch": 0, "weights": None}
         self.sums = torch.zeros(())
@@ -76,7 +72,10 @@ class PHiSegTrainer(Trainer):
             self.best, self.state.epoch = self.resumed["best"], self.resumed["epoch"]
             self.state.iteration = self.state.epoch * self.state.epoch_length
         if self.state.epoch < self.state.max_epochs:
-            super().run()
+            try:
+                super().run()
+            finally:
+                keep_freed_memory(False)
         self.network.load_state_dict(self.best["weights"])
 
     def _resume_weights(self) -> None:
@@ -87,6 +86,7 @@ class PHiSegTrainer(Trainer):
     def _begin_epoch(self) -> None:
         self.loader.rng = np.random.default_rng([self.seed, self.state.epoch, distributed.rank()])
         torch.manual_seed(self.loader.rng.integers(2**62))
+        keep_freed_memory(self.step.device.type == "cpu")
         self.network.train()
         self.sums = torch.zeros((), device=self.step.device)
         self.state.metrics.clear()
@@ -112,6 +112,7 @@ class PHiSegTrainer(Trainer):
             )
         state.metrics.update(zip(state.output, means.tolist(), strict=True))
         if state.epoch % self.val_interval == 0 or state.epoch == state.max_epochs:
+            keep_freed_memory(False)  # whole volumes rely on fresh pages, which take no memory until they are written
             state.metrics["val_ged"] = self.validate()
             if state.metrics["val_ged"] < self.best["ged"]:
                 self.best = {"ged": state.metrics["val_ged"], "epoch": state.epoch, "weights": weights}
