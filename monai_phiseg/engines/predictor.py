@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -55,12 +56,8 @@ class Predictor:
             raise InputError("dataset_dir is not set; give the scan, folder or table of points to segment")
         load_weights(segmenter.network, model.weights)
         self.segmenter, self.model, self.cases = segmenter, model, dataset.data
-        self.folder, self.num_samples, self.seed, self.overwrite = (
-            output_folder(output_dir),
-            num_samples,
-            seed,
-            overwrite,
-        )
+        self.folder, self.overwrite = output_folder(output_dir), overwrite
+        self.num_samples, self.seed = num_samples, seed
         if any(case["point"] for case in self.cases) and not segmenter.inferer.centre_only:
             raise InputError(f"{model.root}: this model segments whole images and takes no point; leave the point out")
 
@@ -92,9 +89,7 @@ class Predictor:
 
     def _predict(self, name: str, source: Scan | Sequence[Path], point: Sequence[float] | None) -> None:
         folder, files = self.folder / name, source.files if isinstance(source, Scan) else source
-        made_from = {"input": content_digest(files), "point": point} | {
-            "temperature": self.segmenter.inferer.temperature
-        }
+        made_from = {"input": content_digest(files), "point": point, "temperature": self.segmenter.inferer.temperature}
         identity = as_json(
             {"model": self.model.identity, "seed": self.seed, "num_samples": self.num_samples, "settings": made_from}
         )
@@ -108,13 +103,24 @@ class Predictor:
 
         prepared = self.segmenter.prepare(source, point)
         maps = self.segmenter.segment(prepared, self.num_samples, self.seed)
-        record = as_json({"format_version": FORMAT_VERSION, "case": name, **self._describe(prepared, maps["samples"])})
-        record |= identity | {"versions": VERSIONS}
         remove_leftovers(folder)
-        with atomic_path(folder) as temporary:
+        with atomic_path(folder) as temporary, ThreadPoolExecutor() as pool:
             if folder.exists():  # whatever the user added stays
                 shutil.copytree(folder, temporary)
-            self._write(temporary, prepared, maps, record)
+            images = self._images(maps).items()  # they are compressed while the samples are measured
+            written = [pool.submit(write_image, temporary / stem, array, prepared.volume) for stem, array in images]
+            record = {"format_version": FORMAT_VERSION, "case": name, **self._describe(prepared, maps["samples"])}
+            self._write_findings(temporary, prepared, maps, as_json(record) | identity | {"versions": VERSIONS})
+            for each in written:
+                each.result()
+
+    def _images(self, maps: dict[str, Tensor]) -> dict[str, np.ndarray]:
+        return {
+            "mask": self.segmenter.user_values(maps["pred"][0]),
+            "samples": self.segmenter.user_values(maps["samples"]),
+            "probability": maps["probability"].squeeze(0).numpy(),
+            "uncertainty": maps["uncertainty"][0].numpy(),
+        }
 
     def _describe(self, prepared: Prepared, samples: Tensor) -> dict[str, Any]:
         segmenter, volume = self.segmenter, prepared.volume
@@ -144,12 +150,10 @@ class Predictor:
             "notes": [volume.notes] if volume.notes else [],
         }
 
-    def _write(self, folder: Path, prepared: Prepared, maps: dict[str, Tensor], record: dict[str, Any]) -> None:
+    def _write_findings(
+        self, folder: Path, prepared: Prepared, maps: dict[str, Tensor], record: dict[str, Any]
+    ) -> None:
         volume, mask, uncertainty = prepared.volume, maps["pred"][0], maps["uncertainty"][0].numpy()
-        write_image(folder / "mask", self.segmenter.user_values(mask), volume)
-        write_image(folder / "samples", self.segmenter.user_values(maps["samples"]), volume)
-        write_image(folder / "probability", maps["probability"].squeeze(0).numpy(), volume)
-        write_image(folder / "uncertainty", uncertainty, volume)
         if volume.source_format == "dicom" and volume.oriented:
             write_seg(folder / "seg.dcm", mask.numpy(), volume, self.segmenter.class_names, self.model.identity["name"])
         report = case_report(
