@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from monai_phiseg.analysis.intervals import median
 from monai_phiseg.analysis.measurements import measure
 from monai_phiseg.explore.patch import Patch
 
@@ -25,5 +26,4 @@ def measurements(samples: np.ndarray, patch: Patch, num_classes: int) -> list[li
 
 def _spread(title: str, unit: str, values: np.ndarray) -> dict[str, Any]:
     found = values[values > 0].tolist()
-    median = float(np.median(found)) if found else None
-    return {"title": title, "unit": unit, "samples": values.tolist(), "found": found, "median": median}
+    return {"title": title, "unit": unit, "samples": values.tolist(), "found": found, "median": median(values)}

@@ -50,7 +50,7 @@ class Patch:
         image = regrid(raw, self.source_grid.cropped(box), self.grid).numpy()
         mask = np.zeros(self.grid.shape, np.uint8)
         mask[..., self.opening] = found
-        data = viewer_data(self.plane, image, [mask], np.zeros_like(mask), self.modality, None, self.point)
+        data = viewer_data(self.plane, image, [mask], np.zeros_like(mask), self.modality, self.point)
         slices = np.arange(self.grid.shape[2])[:: self.plane.signs[0]][data["shown"]]
         return data | {"slices": slices.tolist(), "opening": int(np.abs(slices - self.opening).argmin())}
 

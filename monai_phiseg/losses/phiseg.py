@@ -157,11 +157,9 @@ class PHiSegLoss(nn.Module):
         self, network: SamplingNetwork, result: TrainingPass, raters: Tensor, weights: Tensor, found: Tensor
     ) -> Tensor:
         logits = result.logits[0][:, 1 : 1 + self.energy_samples]
-        samples = (logits.sigmoid() if logits.shape[2] == 1 else with_background(logits).softmax(2)[:, :, 1:]).flatten(
-            3
-        )
-        # Whole masks go forward and the probabilities' gradients go back. Soft masks alone would hide faint specks.
         ranked = with_background(logits).flatten(3)
+        samples = logits.sigmoid().flatten(3) if logits.shape[2] == 1 else ranked.softmax(2)[:, :, 1:]
+        # Whole masks go forward and the probabilities' gradients go back. Soft masks alone would hide faint specks.
         samples = samples + ((ranked[:, :, 1:] == ranked.amax(2, keepdim=True)).float() - samples).detach()
         if not network.presence:
             return energy_score(samples, raters, weights).mean()

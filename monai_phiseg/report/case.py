@@ -18,7 +18,6 @@ def case_report(
     uncertainty: np.ndarray,
     measurements: Mapping[str, Any],
     modality: str = "",
-    window: tuple[float, float] | None = None,
     oriented: bool = True,
     point: Sequence[float] | np.ndarray | None = None,
 ) -> str:
@@ -35,7 +34,6 @@ def case_report(
         uncertainty: [X, Y, Z], from 0 to 1.
         measurements: the content of `measurements.json`.
         modality: "CT", "MR" or "".
-        window: the lowest and highest raw value to show at first. By default it is chosen from the image.
         oriented: False for a picture or a scan without orientation, which is shown as stored, with no side labels.
         point: what the model was pointed at, in RAS mm.
     """
@@ -43,5 +41,5 @@ def case_report(
     channels = image if not oriented and len(image) == 3 else image[:1]
     outlines = [mask, *(samples[index] for index in measurements["representative_samples"])]
     at = None if point is None else np.asarray(point, float)
-    viewer = viewer_data(plane, channels, outlines, uncertainty, modality, window, at)
+    viewer = viewer_data(plane, channels, outlines, uncertainty, modality, at)
     return render("case.html", m=measurements, plane=plane, viewer=viewer, modality=modality)

@@ -9,7 +9,7 @@ import numpy as np
 from monai_phiseg.report.extent import choose_slices, occupancy, span
 from monai_phiseg.report.packing import pack_images, pack_overlay
 from monai_phiseg.report.plane import Plane
-from monai_phiseg.report.windows import Window, choose_windows, surroundings
+from monai_phiseg.report.windows import choose_windows, surroundings
 
 MAX_SIDE = 2048
 """A slice with more pixels than this along a side is shown at a lower resolution."""
@@ -63,7 +63,6 @@ def viewer_data(
     outlines: Sequence[np.ndarray],
     uncertainty: np.ndarray,
     modality: str,
-    window: Window | None,
     point: np.ndarray | None,
 ) -> dict[str, Any]:
     """The viewer's JSON, for the channels of `image` [C, X, Y, Z] and label maps that begin with the consensus."""
@@ -86,7 +85,7 @@ def viewer_data(
     finding = found[0].volume[shown[opening]] > 0 if found else np.outer(focus[1], focus[2])
     images = _read_slices([view(channel) for channel in image], shown)
     around = surroundings(images[opening, 0], finding, spacing[1:])
-    windows, first_window = choose_windows(images, around, modality, window)
+    windows, first_window = choose_windows(images, around, modality)
 
     rows, columns = span(focus[1]), span(focus[2])
     return {

@@ -3,14 +3,10 @@
 import numpy as np
 from scipy import ndimage
 
+from monai_phiseg.transforms.intensity import CT_WINDOWS
+
 Window = tuple[float, float]
 
-CT_WINDOWS: dict[str, Window] = {
-    "Lung": (-1350, 150),
-    "Soft tissue": (-160, 240),
-    "Bone": (-500, 1300),
-    "Brain": (0, 80),
-}
 SURROUNDINGS_MM = 8.0
 
 
@@ -38,12 +34,14 @@ def _ct_tissue(around: np.ndarray) -> str:
     return "Brain" if low > 0 and high < 45 else "Soft tissue"
 
 
-def choose_windows(
-    images: np.ndarray, around: np.ndarray, modality: str, given: Window | None
-) -> tuple[dict[str, Window], str]:
+def choose_windows(images: np.ndarray, around: np.ndarray, modality: str) -> tuple[dict[str, Window], str]:
     """The windows to offer for slices [S, C, rows, columns], and the name of the one to start with."""
+    windows: dict[str, Window]
     if modality == "CT":
-        windows, start = dict(CT_WINDOWS), _ct_tissue(around)
+        windows = {
+            name: CT_WINDOWS[name.lower().replace(" ", "_")] for name in ("Lung", "Soft tissue", "Bone", "Brain")
+        }
+        start = _ct_tissue(around)
     else:
         some = images.ravel()[:: images.size // 200_000 | 1]
         windows = {
@@ -52,8 +50,4 @@ def choose_windows(
             "Full range": percentile_window(np.array([images.min(), images.max()]), 0),
         }
         start = "Auto" if images.shape[1] == 1 else "Full range"
-    if given is None or not given[0] < given[1]:
-        return windows, start
-    window = (float(given[0]), float(given[1]))
-    start = next((name for name, preset in windows.items() if preset == window), "Default")
-    return {start: window, **windows}, start
+    return windows, start

@@ -190,12 +190,9 @@ def test_occupancy_in_any_layout():
             assert occupied.tolist() == [part.any() for part in np.moveaxis(view, axis, 0)]
 
 
-@pytest.mark.parametrize(
-    ("background", "window", "name"),
-    [(-800, None, "Lung"), (70, None, "Soft tissue"), (30, None, "Brain"), (600, None, "Bone"), (0, (0, 9), "Default")],
-)
-def test_the_window_suits_the_tissue(page, background, window, name):
-    show(page, {**nodule(background), "window": window})
+@pytest.mark.parametrize(("background", "name"), [(-800, "Lung"), (70, "Soft tissue"), (30, "Brain"), (600, "Bone")])
+def test_the_window_suits_the_tissue(page, background, name):
+    show(page, nodule(background))
     assert page.inner_text("[data-window][aria-pressed=true]") == name
 
 
