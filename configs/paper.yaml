@@ -9,6 +9,8 @@ flip_axes: []
 quarter_turns: false
 augment#degrees: 10
 augment#gamma: 0
+augment#gain: 0
+augment#noise: 0
 train#step#max_norm: null
 train#engine#warmup: 0
 train#engine#decay: false

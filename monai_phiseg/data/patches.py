@@ -42,7 +42,7 @@ class PatchLoader:
         self.raters = 1 if one_rater else max(shape[1] for shape in store.shapes)
         self.channels = store[0].image.shape[1]
         slices = np.array([shape[0] for shape in store.shapes])
-        self.chances = slices / slices.sum()
+        self.images, self.chances = int(slices.sum()), slices / slices.sum()
         self.rng = np.random.default_rng()
         store.move_if_room(self.device)
 

@@ -1,5 +1,6 @@
 """One training step, from a batch of windows to updated weights, with nothing in it that waits for the device."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -21,14 +22,17 @@ class Objective(nn.Module):
         super().__init__()
         self.network, self.loss = network, loss
 
-    def forward(self, image: Tensor, raters: Tensor, weights: Tensor | None = None) -> Tensor:
-        return self.loss.compute(self.network, image, raters, weights)
+    def forward(
+        self, image: Tensor, raters: Tensor, weights: Tensor | None = None, chance: Tensor | None = None
+    ) -> Tensor:
+        return self.loss.compute(self.network, image, raters, weights, chance=chance)
 
 
 class TrainStep:
     """`step(image, raters, weights)` augments, updates the weights and returns the loss and its terms, by name.
 
-    On one GPU the whole step is a CUDA graph.
+    On one GPU the whole step is a CUDA graph. Below an eighth of the full learning rate, the augmentation fades with
+    it: training ends on sharp images like those that the network will get, too late to learn them by heart.
 
     Args:
         max_norm: the gradient is clipped to this norm, unless it is None.
@@ -58,20 +62,31 @@ class TrainStep:
         if compile:
             self.objective = torch.compile(self.objective)
         self.graphed = alone and self.device.type == "cuda" and "capturable" in optimizer.defaults
-        self.run = Graphed(self._step, warmup=3) if self.graphed else self._step
-        self.rate = torch.zeros((), device=self.device)  # a graph reads the learning rate from here
+        self.run = self._runner()
+        self.teacher: Any = None
+        self.rate, self.strength = (torch.zeros((), device=self.device) for _ in range(2))  # a graph reads them here
 
     def __call__(self, image: Tensor, raters: Tensor, weights: Tensor, rate_factor: float = 1.0) -> dict[str, Tensor]:
         rate = self.base_rate * rate_factor
+        self.strength.fill_(min(1.0, 8 * rate_factor))
         for group in self.optimizer.param_groups:
             group.update(lr=self.rate.fill_(rate) if self.graphed else rate, capturable=self.graphed)
         return self.run(image, raters, weights)
 
+    def learn_presence_from(self, teacher: nn.Module) -> None:
+        """Take the chance of finding anything from this network, and no longer from the raters."""
+        if teacher is not self.teacher:
+            self.teacher, self.run = teacher, self._runner()
+
+    def _runner(self) -> Callable[..., dict[str, Tensor]]:
+        return Graphed(self._step, warmup=3) if self.graphed else self._step
+
     def _step(self, image: Tensor, raters: Tensor, weights: Tensor) -> dict[str, Tensor]:
-        image, raters = self.augment(image, raters, self.network.out_channels)
+        image, raters = self.augment(image, raters, self.network.out_channels, self.strength)
         self.optimizer.zero_grad()
         with torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16, cache_enabled=False):
-            loss = self.objective(image, raters, weights)
+            chance = None if self.teacher is None else torch.special.ndtr(self.teacher.score_presence(image))
+            loss = self.objective(image, raters, weights, chance)
         loss.backward()
         if self.max_norm is not None:
             nn.utils.clip_grad_norm_(self.parameters, self.max_norm, foreach=True)

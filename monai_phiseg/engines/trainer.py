@@ -16,6 +16,7 @@ from monai_phiseg import distributed
 from monai_phiseg.data import PatchLoader
 from monai_phiseg.engines.allocator import keep_freed_memory
 from monai_phiseg.engines.step import TrainStep
+from monai_phiseg.engines.teacher import PresenceTeacher
 from monai_phiseg.engines.weights import load_file, save_file
 from monai_phiseg.errors import InputError
 from monai_phiseg.io.records import FORMAT_VERSION
@@ -36,6 +37,8 @@ class PHiSegTrainer(Trainer):
         checkpoint_seconds: the least time between checkpoints.
         warmup: the share of the steps over which the learning rate rises.
         decay: let it then fall to zero along a cosine.
+        presence_passes: after so many passes over the images, a `PresenceTeacher` takes over from the raters.
+        presence_steps: but not before this step.
     """
 
     def __init__(
@@ -49,6 +52,8 @@ class PHiSegTrainer(Trainer):
         checkpoint_seconds: float = 30.0,
         warmup: float = 0.03,
         decay: bool = True,
+        presence_passes: float = 17,
+        presence_steps: int = 5000,
         seed: int = 0,
         train_handlers: Sequence | None = None,
     ) -> None:
@@ -59,6 +64,10 @@ class PHiSegTrainer(Trainer):
         self.checkpoint, self.checkpoint_seconds, self.saved_at = Path(checkpoint), checkpoint_seconds, time.monotonic()
         self.best: dict[str, Any] = {"ged": math.inf, "epoch": 0, "weights": None}
         self.sums = torch.zeros(())
+        one_pass = self.loader.images / (self.loader.batch_size * distributed.world_size())
+        last = max(presence_steps, round(presence_passes * one_pass))
+        is_long = max_epochs * len(self.loader) > last
+        self.teacher = PresenceTeacher(step, last) if self.network.presence and is_long else None
         self.add_event_handler(Events.EPOCH_STARTED, self._begin_epoch)
         self.add_event_handler(Events.EPOCH_COMPLETED, self._end_epoch)
         self._register_handlers(train_handlers or ())
@@ -82,6 +91,8 @@ class PHiSegTrainer(Trainer):
         if self.resumed:
             self.network.load_state_dict(self.resumed["network"])
             self.optimizer.load_state_dict(self.resumed["optimizer"])
+            if self.teacher:
+                self.teacher.average.load_state_dict(self.resumed["teacher"])
 
     def _begin_epoch(self) -> None:
         self.loader.rng = np.random.default_rng([self.seed, self.state.epoch, distributed.rank()])
@@ -96,6 +107,8 @@ class PHiSegTrainer(Trainer):
         rising = self.state.iteration / max(1, self.warmup * total)
         falling = (1 + math.cos(math.pi * (self.state.iteration - 1) / total)) / 2 if self.decay else 1
         image, raters, weights = batchdata
+        if self.teacher:
+            self.teacher.before_step(self.state.iteration)
         terms = self.step(image, raters, weights, min(rising, falling))
         self.sums = self.sums + torch.stack(list(terms.values()))
         return terms
@@ -119,5 +132,6 @@ class PHiSegTrainer(Trainer):
         due = "val_ged" in state.metrics or time.monotonic() - self.saved_at >= self.checkpoint_seconds
         if due and distributed.rank() == 0:
             content = {"epoch": state.epoch, "network": weights, "optimizer": self.optimizer.state_dict()}
+            content |= {"teacher": self.teacher.average.state_dict()} if self.teacher else {}
             save_file({"format_version": FORMAT_VERSION, "best": self.best, **content}, self.checkpoint)
             self.saved_at = time.monotonic()

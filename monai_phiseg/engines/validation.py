@@ -16,7 +16,6 @@ from monai_phiseg.data import Case
 from monai_phiseg.engines.segmenter import Prepared, Segmenter
 from monai_phiseg.metrics.functional import ged_from_iou
 from monai_phiseg.networks import PHiSeg
-from monai_phiseg.networks.base import presence_score
 
 
 def case_seed(seed: int, index: int) -> int:
@@ -52,7 +51,7 @@ class Validator:
         pairs = []
         for prepared, raters, _ in self._prepared("calibrating"):
             for images, masks in self.segmenter.middle_patches(prepared, raters):
-                score = presence_score(network.prior(network.encode(images), network.draw_noise(images, 1)))
+                score = network.score_presence(images)
                 pairs.append(torch.stack([score, masks.flatten(2).any(2).float().mean(1)]).cpu())
         scores, shares = torch.cat([pair for part in distributed.gather(pairs) for pair in part], dim=1)
         factors = torch.linspace(0.5, 1, 51)

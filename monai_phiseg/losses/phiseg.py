@@ -81,6 +81,7 @@ class PHiSegLoss(nn.Module):
         weights: Tensor | None = None,
         conditions: list[Tensor] | None = None,
         label: Tensor | None = None,
+        chance: Tensor | None = None,
     ) -> Tensor:
         """The explicit route, for any number of raters. It never waits for the device, so it can be captured.
 
@@ -91,6 +92,7 @@ class PHiSegLoss(nn.Module):
             weights: [B, R], each rater's share; 0 marks padding. Equal by default.
             conditions: `network.encode(image)`, if that has been run.
             label: what `extra` is given, if not the picked rater's indices.
+            chance: [B], what the energy score holds `presence` to, if not the share of raters who mark something.
         """
         batch, size = len(image), list(image.shape[2:])
         if weights is None:
@@ -117,7 +119,7 @@ class PHiSegLoss(nn.Module):
             }
             loss = self.elbo_weight * self._bound(network, result, mask, terms) / divisor.get(self.per, 1)
             if self.energy_samples:
-                terms["energy"] = self._energy(network, result, foreground, weights, areas > 0)
+                terms["energy"] = self._energy(network, result, foreground, weights, areas > 0, chance)
                 loss = loss + self.energy_weight * terms["energy"]
             if self.extra is not None:
                 mean_logits = with_background(result.logits[0][:, -1:])[:, 0]
@@ -154,7 +156,13 @@ class PHiSegLoss(nn.Module):
         return total
 
     def _energy(
-        self, network: SamplingNetwork, result: TrainingPass, raters: Tensor, weights: Tensor, found: Tensor
+        self,
+        network: SamplingNetwork,
+        result: TrainingPass,
+        raters: Tensor,
+        weights: Tensor,
+        found: Tensor,
+        chance: Tensor | None,
     ) -> Tensor:
         logits = result.logits[0][:, 1 : 1 + self.energy_samples]
         ranked = with_background(logits).flatten(3)
@@ -166,7 +174,7 @@ class PHiSegLoss(nn.Module):
         # The score splits into the outlines' part and the squared error of the chance of finding anything, which is
         # known in closed form, so that its gradient has no sampling noise.
         weights = weights * found
-        miss = torch.special.ndtr(presence_score(result.prior)) - weights.sum(1)
+        miss = torch.special.ndtr(presence_score(result.prior)) - (weights.sum(1) if chance is None else chance)
         return (energy_score(samples, raters, weights) + 2 * miss.square()).mean()
 
     def _level_weights(self, levels: int) -> Sequence[float]:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from monai_phiseg.errors import InputError
 from monai_phiseg.networks import compact, paper
-from monai_phiseg.networks.base import SamplingNetwork, TrainingPass
+from monai_phiseg.networks.base import SamplingNetwork, TrainingPass, presence_score
 from monai_phiseg.networks.blocks import with_background
 from monai_phiseg.networks.geometry import Pyramid
 from monai_phiseg.networks.hierarchy import Decoder, LatentNet
@@ -77,6 +77,11 @@ class PHiSeg(SamplingNetwork):
             absent = draws[-1][:, :, -1].flatten(2).sum(dim=2) < 0
             logits = logits.masked_fill(absent.reshape(list(absent.shape) + [1] * (len(size) + 1)), -20.0)
         return with_background(logits)
+
+    @torch.jit.unused
+    def score_presence(self, image: Tensor) -> Tensor:
+        """The `presence_score` of each image."""
+        return presence_score(self.prior(self.encode(image), self.draw_noise(image, 1)))
 
     @torch.jit.unused
     def scale_presence(self, factor: float) -> None:

@@ -14,6 +14,7 @@ from monai_phiseg.data import Phantom, write_phantoms
 from monai_phiseg.engines import Muon, TrainStep, Validator
 from monai_phiseg.engines.config import read_config
 from monai_phiseg.engines.optimizer import orthogonalise
+from monai_phiseg.engines.teacher import PresenceTeacher
 from monai_phiseg.errors import InputError
 from monai_phiseg.metrics import compute_ged
 from monai_phiseg.networks import matched_one_level
@@ -73,8 +74,10 @@ def test_a_loss_that_is_not_finite_never_reaches_the_disk(phantoms, tmp_path, mo
     assert not (tmp_path / "models").exists()
 
 
-def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(phantoms, tmp_path):
-    settings = QUICK | {"epochs": 4, "val_interval": 1}
+@pytest.mark.parametrize("presence", [False, True])
+def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(phantoms, tmp_path, presence):
+    settings = QUICK | {"epochs": 4, "val_interval": 1, "presence": presence}
+    settings |= {"train#engine#presence_steps": 3, "train#engine#presence_passes": 0}
     script = f"""
 import itertools, os, signal
 from monai_phiseg import api, engines
@@ -227,8 +230,23 @@ def test_the_step_never_reads_a_value_back_so_a_graph_can_capture_it(dims, prese
         torch.randint(3, (2, 2, *augment.window_size)),
         torch.full((2, 2), 0.5),
     )
+    if presence:
+        PresenceTeacher(step, 0).before_step(1)
     for name in ("item", "tolist", "numpy", "cpu", "nonzero", "__bool__", "__float__", "__int__", "__index__"):
         monkeypatch.setattr(torch.Tensor, name, lambda *_, name=name: pytest.fail(f"the step called {name}"))
     terms = step(*batch)
     monkeypatch.undo()
     assert terms["loss"].isfinite()
+
+
+@pytest.mark.parametrize(("last_step", "expected"), [(1, 0.5), (100, 1.0)])
+def test_after_its_last_step_presence_keeps_to_the_teacher(last_step, expected):
+    network, augment = small(presence=True).train(), BatchAugment([16, 16], warp_share=0)
+    network.scale_presence(0)  # a chance of one half, where every rater marks something
+    loss = PHiSegLoss(elbo_weight=0, energy_weight=1)
+    step = TrainStep(network, loss, torch.optim.Adam(network.parameters(), 0.01), augment)
+    teacher, image = PresenceTeacher(step, last_step), torch.randn(8, 1, 16, 16)
+    for number in range(1, 41):
+        teacher.before_step(number)
+        step(image, torch.ones(8, 1, 16, 16, dtype=torch.uint8), torch.ones(8, 1))
+    assert torch.special.ndtr(network.score_presence(image)).mean().item() == pytest.approx(expected, abs=0.1)

@@ -133,7 +133,7 @@ def test_a_rater_is_picked_anew_through_a_cache():
 
 @pytest.mark.parametrize("patch", [(16, 16), (16, 24), (16, 12, 6)])
 def test_augmentation_moves_image_and_raters_alike(patch):
-    augment = T.BatchAugment(patch, range(len(patch)), quarter_turns=True, warp_share=1, gamma=0)
+    augment = T.BatchAugment(patch, range(len(patch)), quarter_turns=True, warp_share=1, gamma=0, gain=0, noise=0)
     blobs = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=augment.window_size), 3)
     label = torch.tensor(blobs > np.median(blobs)).expand(16, 1, *blobs.shape)
     image, raters = augment(label.float(), label.to(torch.uint8), 2)
@@ -146,6 +146,25 @@ def test_unwarped_patches_are_the_eight_exact_symmetries():
     raters = augment(torch.zeros(99, 1, 4, 4), square.expand(99, 1, 4, 4), 16)[1]
     symmetries = {str(each.rot90(turns).tolist()) for each in (square, square.T) for turns in range(4)}
     assert {str(each[0].tolist()) for each in raters} == symmetries
+
+
+@pytest.mark.parametrize("strength", [0, 0.3, 1])
+def test_strength_is_the_share_of_images_that_are_changed(strength):
+    augment = T.BatchAugment((8, 8), warp_share=1, gamma=0)
+    image = torch.rand(1, 1, *augment.window_size).expand(1000, -1, -1, -1)
+    margin = (augment.window_size[0] - 8) // 2
+    out = augment(image, torch.zeros_like(image), 2, strength)[0]
+    changed = (out - image[..., margin:-margin, margin:-margin]).abs().amax((1, 2, 3)) > 1e-4
+    assert changed.float().mean() == pytest.approx(strength, abs=0.05)
+
+
+def test_gain_and_noise_are_relative_to_the_range():
+    step = torch.tensor([100.0, 300.0]).repeat_interleave(8).expand(2000, 1, 16, 16)
+    out = T.BatchAugment((16, 16), warp_share=1, degrees=0, zoom=0, gamma=0, gain=0.1, noise=0.02)(step, step * 0, 2)[0]
+    dark, bright = (half.flatten(1) for half in out.chunk(2, dim=3))
+    assert (bright.mean(1) - dark.mean(1)).std() == pytest.approx(20, rel=0.1)
+    assert dark.mean(1).std() == pytest.approx(5, rel=0.1)
+    assert dark.std(1).mean() == pytest.approx(2, rel=0.1)
 
 
 def test_only_the_named_axes_are_mirrored():

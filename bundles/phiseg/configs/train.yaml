@@ -117,6 +117,7 @@ augment:
   flip_axes: "@flip_axes"
   quarter_turns: "@quarter_turns"
   degrees: $45 if @quarter_turns else 15
+  warp_share: $1.0 if @presence else 0.5  # presence is one number per image, and soon learnt by heart
 
 train:
   preprocessing: "@preprocessing"
