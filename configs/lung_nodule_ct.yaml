@@ -8,6 +8,7 @@ crop_size: [128, 128]
 needs_point: true
 patch_size: [64, 64]
 network_def#channels: [16, 32, 48, 64, 96, 96]
-epochs: 42
-val_interval: 21
+epochs: 36
+val_interval: 36
 val_samples: 100
+validate#evaluator#lean: 0.05

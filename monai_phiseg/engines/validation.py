@@ -24,9 +24,17 @@ def case_seed(seed: int, index: int) -> int:
 
 
 class Validator:
-    """Calling it gives the GED of `num_samples` samples, averaged over slices for a 2D network."""
+    """Calling it gives the GED of `num_samples` samples, averaged over slices for a 2D network.
 
-    def __init__(self, segmenter: Segmenter, dataset: Any, num_samples: int = 16, interval_samples: int = 32) -> None:
+    Args:
+        lean: how far `calibrate_presence` lowers the typical score. At even odds an outline earns less Dice than an
+            empty mask, and a small lean hardly moves the GED.
+    """
+
+    def __init__(
+        self, segmenter: Segmenter, dataset: Any, num_samples: int = 16, interval_samples: int = 32, lean: float = 0.0
+    ) -> None:
+        self.lean = lean
         self.segmenter, self.num_samples, self.interval_samples = segmenter, num_samples, interval_samples
         self.cases = [
             Case(tuple(map(Path, data["image"])), tuple(map(Path, data["label"])), point=data["point"])
@@ -48,15 +56,15 @@ class Validator:
         network = self.segmenter.network.eval()
         if not (isinstance(network, PHiSeg) and network.presence) or len(self.cases) < LEAST_CASES:
             return
-        pairs = []
+        rows = []
         for prepared, raters, _ in self._prepared("calibrating"):
             for images, masks in self.segmenter.middle_patches(prepared, raters):
-                score = network.score_presence(images)
-                pairs.append(torch.stack([score, masks.flatten(2).any(2).float().mean(1)]).cpu())
-        scores, shares = torch.cat([pair for part in distributed.gather(pairs) for pair in part], dim=1)
+                score, unit = network.score_presence(images), network.presence_unit(images)
+                rows.append(torch.stack([score, unit, masks.flatten(2).any(2).float().mean(1)]).cpu())
+        scores, units, shares = torch.cat([row for part in distributed.gather(rows) for row in part], dim=1)
         factors = torch.linspace(0.5, 1, 51)
         errors = (torch.special.ndtr(factors[:, None] * scores) - shares).square().mean(1)
-        network.scale_presence(float(factors[errors.argmin()]))
+        network.scale_presence(float(factors[errors.argmin()]), -self.lean * float(units.median()))
 
     def calibrate(self) -> dict[str, list[float | None]]:
         """By measurement, then class: the factor of its intervals, or None where the cases do not allow one."""

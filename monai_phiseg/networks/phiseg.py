@@ -84,12 +84,18 @@ class PHiSeg(SamplingNetwork):
         return presence_score(self.prior(self.encode(image), self.draw_noise(image, 1)))
 
     @torch.jit.unused
-    def scale_presence(self, factor: float) -> None:
-        """Multiply the `presence_score` by `factor`. Below 1, the network is less sure whether there is anything."""
+    def presence_unit(self, image: Tensor) -> Tensor:
+        """For each image, the `shift` of `scale_presence` that raises its score by 1."""
+        std = self.prior(self.encode(image), self.draw_noise(image, 1)).std[-1][:, 0, -1].flatten(1)
+        return std.norm(dim=1) / std.shape[1]
+
+    @torch.jit.unused
+    def scale_presence(self, factor: float, shift: float = 0.0) -> None:
+        """Multiply the `presence_score` by `factor`, then move the mean of its channel by `shift`."""
         *_, weight, bias = self.prior.heads[0].parameters()
         with torch.no_grad():
             weight[self.latent_widths[-1] - 1] *= factor
-            bias[self.latent_widths[-1] - 1] *= factor
+            bias[self.latent_widths[-1] - 1].mul_(factor).add_(shift)
 
     @torch.jit.unused
     def training_pass(self, image: Tensor, conditions: list[Tensor], mask: Tensor, noise: list[Tensor]) -> TrainingPass:

@@ -56,7 +56,7 @@ def ball_in_lung(pixel, step, diameter=12):
 def test_a_ball_has_its_size_whatever_the_voxels(tmp_path, pixel, step):
     scanfiles.write_nifti(tmp_path / "ct.nii", *ball_in_lung(pixel, step))
     (row,) = rows(api.predict(tmp_path / "ct.nii", "lung_nodule_ct", tmp_path / "out", point="1,0,0"))
-    assert float(row["nodule_diameter"]) == pytest.approx(13.5, abs=2)  # raters draw around the blurred edge
+    assert 12 < float(row["nodule_diameter"]) < 14 + 2 * pixel  # raters draw around the blurred edge, in whole pixels
     assert float(row["nodule_volume"]) == pytest.approx(1000, rel=0.4)
 
 

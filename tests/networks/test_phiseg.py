@@ -130,6 +130,13 @@ def test_scaling_presence_scales_its_score_and_nothing_else():
     assert torch.equal(after.draws[0], before.draws[0])
 
 
+def test_a_shift_of_one_unit_moves_the_presence_score_by_one():
+    network, image = small(presence=True), torch.randn(1, 1, 16, 16)
+    before = network.score_presence(image)
+    network.scale_presence(1, -network.presence_unit(image).item())
+    torch.testing.assert_close(network.score_presence(image), before - 1)
+
+
 @pytest.mark.parametrize("depth", [1, 2, 3])
 def test_bfloat16_weight_gradients_are_right_at_the_smallest_sizes(depth):
     layer, x = conv(3, 32, 32), torch.randn(2, 32, depth, 2, 2)

@@ -9,14 +9,14 @@ device: $default_device()
 seed: 0
 memory_gb: 2
 cache_dir: $str(@output_dir) + '/training/cache'
-epochs: 42
+epochs: 36
 steps_per_epoch: 289
 batch_size: 32
 learning_rate: 0.008
 flip_axes: [0, 1]
 quarter_turns: true
 one_rater: false
-val_interval: 21
+val_interval: 36
 val_samples: 100
 ddp: {}
 spatial_dims: 2
@@ -114,6 +114,7 @@ augment:
   flip_axes: '@flip_axes'
   quarter_turns: '@quarter_turns'
   degrees: $45 if @quarter_turns else 15
+  warp_share: $1.0 if @presence else 0.5
 train:
   preprocessing: '@preprocessing'
   dataset:
@@ -170,4 +171,5 @@ validate:
     segmenter: '@segmenter'
     dataset: '@validate::dataset'
     num_samples: '@val_samples'
+    lean: 0.05
 run: ['$@train::trainer.run()']
