@@ -7,7 +7,7 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # of glibc's mallopt
 
 
 def keep_freed_memory(keep: bool) -> None:
-    """glibc hands large freed blocks back to the kernel. Mapping each step's activations anew takes a quarter of it."""
+    """glibc hands large freed blocks back to the kernel. Each step would then map its activations anew."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_MMAP_THRESHOLD, 2**30 if keep else 2**25)  # the lower values are those that glibc drifts to
