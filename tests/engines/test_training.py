@@ -66,7 +66,7 @@ def test_the_weights_of_the_lowest_ged_are_kept(phantoms, tmp_path, monkeypatch)
 
 def test_a_loss_that_is_not_finite_never_reaches_the_disk(phantoms, tmp_path, monkeypatch):
     compute, calls = PHiSegLoss.compute, iter([1, 1, torch.nan, 1])
-    monkeypatch.setattr(PHiSegLoss, "compute", lambda *arguments: compute(*arguments) * next(calls))
+    monkeypatch.setattr(PHiSegLoss, "compute", lambda *given, **named: compute(*given, **named) * next(calls))
     with pytest.raises(InputError, match=r"epoch 2.*finite"):
         api.train(phantoms, tmp_path, **QUICK, val_interval=1)
     saved = torch.load(tmp_path / "training/checkpoint.pt", weights_only=True)
