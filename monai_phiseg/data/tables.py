@@ -72,7 +72,9 @@ def read_rows(path: Path, needed: list[set[str]], example: str) -> Iterator[tupl
             filled = [cell for cell in cells if cell]
             runs_on = any(kind and "\n" in cell for kind, cell in zip(kinds, cells, strict=False))
             if runs_on or (filled and start + reader.line_num == len(lines) + 2):  # past the two lines added above
-                raise InputError(f"{path}: a quotation mark is not closed, so rows run together; close or remove it")
+                raise InputError(
+                    f"{place}: a cell runs over several lines; remove its line break, or close its quotation mark"
+                )
             if (
                 not filled
                 or cells == header
