@@ -1,5 +1,6 @@
 """Several processes under `torchrun`. With one process, each function is the obvious special case."""
 
+import atexit
 import os
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
@@ -16,6 +17,13 @@ def join() -> None:
         if torch.cuda.is_available():
             torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
         dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
+        atexit.register(_leave)
+
+
+def _leave() -> None:
+    """A group whose threads outlive the interpreter can abort a process that has finished its work."""
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 def rank() -> int:
