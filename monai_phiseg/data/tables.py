@@ -49,12 +49,12 @@ def read_rows(path: Path, needed: list[set[str]], example: str) -> Iterator[tupl
     """Each row's place, for messages, and its filled cells by kind. The header has one kind of each set in `needed`."""
     try:
         lines = io.StringIO(path.read_text(encoding="utf-8-sig")).readlines()
+        if any("\0" in line for line in lines):
+            raise UnicodeError("NUL is valid UTF-8, but no text")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}; check the path") from error
-    except UnicodeDecodeError as error:
+    except UnicodeError as error:
         raise InputError(f"{path}: it is not UTF-8 text; save it as 'CSV UTF-8'") from error
-    if any("\0" in line for line in lines):
-        raise InputError(f"{path}: it is not UTF-8 text; save it as 'CSV UTF-8'")
     try:
         for start, delimiter in itertools.product(range(min(len(lines), 50)), ",;\t|"):
             reader = csv.reader([*lines[start:], "\n", "\n"], delimiter=delimiter, skipinitialspace=True)

@@ -10,6 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 from monai_phiseg import distributed
 from monai_phiseg.losses import PHiSegLoss
 from monai_phiseg.networks import SamplingNetwork
+from monai_phiseg.networks.base import presence_score
 from monai_phiseg.networks.graphs import Graphed
 from monai_phiseg.networks.precision import fast_dtype, to_channels_last
 from monai_phiseg.transforms import BatchAugment
@@ -85,7 +86,9 @@ class TrainStep:
         image, raters = self.augment(image, raters, self.network.out_channels, self.strength)
         self.optimizer.zero_grad()
         with torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16, cache_enabled=False):
-            chance = None if self.teacher is None else torch.special.ndtr(self.teacher.score_presence(image))
+            chance = (
+                None if self.teacher is None else torch.special.ndtr(presence_score(self.teacher.draw_prior(image)))
+            )
             loss = self.objective(image, raters, weights, chance)
         loss.backward()
         if self.max_norm is not None:

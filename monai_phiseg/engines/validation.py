@@ -16,6 +16,7 @@ from monai_phiseg.data import Case
 from monai_phiseg.engines.segmenter import Prepared, Segmenter
 from monai_phiseg.metrics.functional import ged_from_iou
 from monai_phiseg.networks import PHiSeg
+from monai_phiseg.networks.base import presence_score, presence_unit
 
 
 def case_seed(seed: int, index: int) -> int:
@@ -59,8 +60,8 @@ class Validator:
         rows = []
         for prepared, raters, _ in self._prepared("calibrating"):
             for images, masks in self.segmenter.middle_patches(prepared, raters):
-                score, unit = network.score_presence(images), network.presence_unit(images)
-                rows.append(torch.stack([score, unit, masks.flatten(2).any(2).float().mean(1)]).cpu())
+                prior, share = network.draw_prior(images), masks.flatten(2).any(2).float().mean(1)
+                rows.append(torch.stack([presence_score(prior), presence_unit(prior), share]).cpu())
         scores, units, shares = torch.cat([row for part in distributed.gather(rows) for row in part], dim=1)
         factors = torch.linspace(0.5, 1, 51)
         errors = (torch.special.ndtr(factors[:, None] * scores) - shares).square().mean(1)

@@ -20,8 +20,18 @@ class Latents(NamedTuple):
 
 def presence_score(prior: Latents) -> Tensor:
     """[B]. The normal distribution function of this is the chance that a sample with `presence` finds something."""
-    mean, std = (each[-1][:, 0, -1].flatten(1) for each in (prior.mean, prior.std))
+    mean, std = _presence_channel(prior)
     return mean.sum(1) / std.square().sum(1).sqrt()
+
+
+def presence_unit(prior: Latents) -> Tensor:
+    """[B]. The shift of the presence channel's mean that raises the `presence_score` by 1."""
+    std = _presence_channel(prior)[1]
+    return std.norm(dim=1) / std.shape[1]
+
+
+def _presence_channel(prior: Latents) -> list[Tensor]:
+    return [each[-1][:, 0, -1].flatten(1) for each in (prior.mean, prior.std)]
 
 
 class TrainingPass(NamedTuple):

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from monai_phiseg.errors import InputError
 from monai_phiseg.networks import compact, paper
-from monai_phiseg.networks.base import SamplingNetwork, TrainingPass, presence_score
+from monai_phiseg.networks.base import Latents, SamplingNetwork, TrainingPass
 from monai_phiseg.networks.blocks import with_background
 from monai_phiseg.networks.geometry import Pyramid
 from monai_phiseg.networks.hierarchy import Decoder, LatentNet
@@ -79,15 +79,9 @@ class PHiSeg(SamplingNetwork):
         return with_background(logits)
 
     @torch.jit.unused
-    def score_presence(self, image: Tensor) -> Tensor:
-        """The `presence_score` of each image."""
-        return presence_score(self.prior(self.encode(image), self.draw_noise(image, 1)))
-
-    @torch.jit.unused
-    def presence_unit(self, image: Tensor) -> Tensor:
-        """For each image, the `shift` of `scale_presence` that raises its score by 1."""
-        std = self.prior(self.encode(image), self.draw_noise(image, 1)).std[-1][:, 0, -1].flatten(1)
-        return std.norm(dim=1) / std.shape[1]
+    def draw_prior(self, image: Tensor) -> Latents:
+        """One draw of the prior for each image, without decoding it."""
+        return self.prior(self.encode(image), self.draw_noise(image, 1))
 
     @torch.jit.unused
     def scale_presence(self, factor: float, shift: float = 0.0) -> None:

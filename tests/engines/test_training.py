@@ -18,6 +18,7 @@ from monai_phiseg.engines.teacher import PresenceTeacher
 from monai_phiseg.errors import InputError
 from monai_phiseg.metrics import compute_ged
 from monai_phiseg.networks import matched_one_level
+from monai_phiseg.networks.base import presence_score
 from monai_phiseg.transforms import BatchAugment, SummariseSamples
 
 TRAIN = ROOT / "bundles/phiseg/configs/train.yaml"
@@ -249,4 +250,6 @@ def test_after_its_last_step_presence_keeps_to_the_teacher(last_step, expected):
     for number in range(1, 41):
         teacher.before_step(number)
         step(image, torch.ones(8, 1, 16, 16, dtype=torch.uint8), torch.ones(8, 1))
-    assert torch.special.ndtr(network.score_presence(image)).mean().item() == pytest.approx(expected, abs=0.1)
+    assert torch.special.ndtr(presence_score(network.draw_prior(image))).mean().item() == pytest.approx(
+        expected, abs=0.1
+    )

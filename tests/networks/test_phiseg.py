@@ -9,7 +9,7 @@ from monai.data import MetaTensor
 
 from monai_phiseg import DeterministicUNet, PHiSeg, PHiSegLoss, ProbabilisticUNet, Sampler
 from monai_phiseg.errors import InputError
-from monai_phiseg.networks.base import presence_score
+from monai_phiseg.networks.base import presence_score, presence_unit
 from monai_phiseg.networks.blocks import PixelShuffle, conv
 
 KINDS = {
@@ -132,9 +132,9 @@ def test_scaling_presence_scales_its_score_and_nothing_else():
 
 def test_a_shift_of_one_unit_moves_the_presence_score_by_one():
     network, image = small(presence=True), torch.randn(1, 1, 16, 16)
-    before = network.score_presence(image)
-    network.scale_presence(1, -network.presence_unit(image).item())
-    torch.testing.assert_close(network.score_presence(image), before - 1)
+    before = presence_score(network.draw_prior(image))
+    network.scale_presence(1, -presence_unit(network.draw_prior(image)).item())
+    torch.testing.assert_close(presence_score(network.draw_prior(image)), before - 1)
 
 
 @pytest.mark.parametrize("depth", [1, 2, 3])
