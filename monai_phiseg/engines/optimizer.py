@@ -33,28 +33,44 @@ class Muon(torch.optim.AdamW):
             super().step()
         finally:
             self.param_groups.append(group)
-        by_shape = defaultdict(list)
-        for parameter in group["params"]:
-            if parameter.grad is not None:
-                by_shape[parameter.shape].append(parameter)
-        for parameters in by_shape.values():
-            self._step_alike(parameters, group["lr"], group["weight_decay"], group["orthogonal"])
+        kernels = [parameter for parameter in group["params"] if parameter.grad is not None]
+        if kernels:
+            self._step_kernels(kernels, group["lr"], group["weight_decay"], group["orthogonal"])
 
-    def _step_alike(self, parameters: list[Any], lr: Any, decay: float, momentum: float) -> None:
-        rows = []
-        for parameter in parameters:
-            state = self.state[parameter]
-            if not state:
-                state.update(step=torch.zeros(()), velocity=torch.zeros_like(parameter))
-            state["velocity"].lerp_(parameter.grad, 1 - momentum)
-            rows.append(
-                parameter.grad.lerp(state["velocity"], momentum).movedim(1, -1).to(fast_dtype(parameter.device))
-            )
-        directions = torch.stack(rows)
-        matrices = directions.flatten(2)
-        updates = orthogonalise(matrices).float() * (lr * 0.2 * max(matrices.shape[1:]) ** 0.5)
-        for parameter, update in zip(parameters, updates.reshape(directions.shape), strict=True):
-            parameter.mul_(1 - lr * decay).sub_(update.movedim(-1, 1))
+    def _step_kernels(self, kernels: list[Any], lr: Any, decay: float, momentum: float) -> None:
+        for kernel in kernels:
+            if not self.state[kernel]:
+                self.state[kernel].update(step=torch.zeros(()), velocity=torch.zeros_like(kernel))
+        gradients, velocities = [each.grad for each in kernels], [self.state[each]["velocity"] for each in kernels]
+        torch._foreach_lerp_(velocities, gradients, 1 - momentum)
+        updates = torch._foreach_lerp(gradients, velocities, momentum)
+        batches = defaultdict(list)
+        for update in updates:  # padding costs a GPU less than more launches do
+            batches[None if update.is_cuda else update.shape].append(update.movedim(1, -1))
+        for batch in batches.values():
+            _orthogonalise_each(batch)
+        torch._foreach_mul_(updates, [0.2 * max(_matrix_shape(each)) ** 0.5 for each in kernels])
+        torch._foreach_add_(updates, kernels, alpha=decay)
+        torch._foreach_mul_(updates, lr)
+        torch._foreach_sub_(kernels, updates)
+
+
+def _matrix_shape(kernel: Tensor) -> tuple[int, int]:
+    return len(kernel), kernel.numel() // len(kernel)
+
+
+def _orthogonalise_each(kernels: list[Tensor]) -> None:
+    """In place, and as one batch. Rows and columns of zeros stay zero, and change nothing else."""
+    shapes = [_matrix_shape(each) for each in kernels]
+    largest = [max(lengths) for lengths in zip(*shapes, strict=True)]
+    batch = kernels[0].new_zeros((len(kernels), *largest), dtype=fast_dtype(kernels[0].device))
+    slots = [
+        matrix[:rows, :columns].view(kernel.shape)
+        for matrix, (rows, columns), kernel in zip(batch, shapes, kernels, strict=True)
+    ]
+    torch._foreach_copy_(slots, kernels)
+    batch.copy_(orthogonalise(batch))
+    torch._foreach_copy_(kernels, slots)
 
 
 def orthogonalise(x: Tensor) -> Tensor:
