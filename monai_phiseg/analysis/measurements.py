@@ -1,7 +1,10 @@
 """Volume and longest axial diameter, on any grid."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import nibabel as nib
 import numpy as np
+import torch
 from scipy import ndimage
 
 _ANGLES = np.linspace(0, np.pi, 90, endpoint=False)  # a diameter comes out at most 0.015% short
@@ -46,9 +49,11 @@ def diameter(mask: np.ndarray, affine: np.ndarray, axis: int = 2) -> float:
 
 def measure(masks: np.ndarray, affine: np.ndarray, axis: int, num_classes: int) -> dict[str, np.ndarray]:
     """Each measurement of [N, X, Y, Z] label maps, as [C-1, N]. It is 0 where a class is absent."""
-    values = np.zeros((2, num_classes - 1, len(masks)))
-    for number, mask in enumerate(masks):
-        for index in range(1, num_classes):
-            member = mask == index
-            values[:, index - 1, number] = volume(member, affine), diameter(member, affine, axis)
-    return {"volume": values[0], "diameter": values[1]}
+
+    def measure_one(mask: np.ndarray) -> list[tuple[float, float]]:
+        members = (mask == index for index in range(1, num_classes))
+        return [(volume(member, affine), diameter(member, affine, axis)) for member in members]
+
+    with ThreadPoolExecutor(min(4, torch.get_num_threads())) as pool:  # each thread holds a few copies of its mask
+        volumes, diameters = np.array(list(pool.map(measure_one, masks))).T
+    return {"volume": volumes, "diameter": diameters}
