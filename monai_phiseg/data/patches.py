@@ -1,6 +1,6 @@
 """Batches of windows, cut wherever the cases are stored."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -39,10 +39,11 @@ class PatchLoader:
         self.batch_size, self.steps_per_epoch = batch_size, steps_per_epoch
         self.foreground_share, self.centred = foreground_share, centred
         self.decoys = round(batch_size * decoy_share) if centred else 0
-        self.raters = 1 if one_rater else max(shape[1] for shape in store.shapes)
+        self.shapes = np.array(store.shapes)  # per case: slices, raters, then the size
+        self.raters = 1 if one_rater else int(self.shapes[:, 1].max())
         self.channels = store[0].image.shape[1]
-        slices = np.array([shape[0] for shape in store.shapes])
-        self.images, self.chances = int(slices.sum()), slices / slices.sum()
+        self.images = int(self.shapes[:, 0].sum())
+        self.chances = self.shapes[:, 0] / self.images
         self.rng = np.random.default_rng()
         store.move_if_room(self.device)
 
@@ -59,38 +60,44 @@ class PatchLoader:
             torch.zeros((self.batch_size, count, *self.window), dtype=dtype, device=home, pin_memory=pinned)
             for count, dtype in ((self.channels, torch.float16), (self.raters, torch.uint8))
         )
-        weights = torch.zeros(self.batch_size, self.raters, pin_memory=self.device.type == "cuda")
-        for row, index in enumerate(self.rng.choice(len(self.chances), self.batch_size, p=self.chances)):
-            case = self.store[index]
-            layer, start = self._place(case, decoy=row < self.decoys)
-            first, last = start.clip(0), np.minimum(start + self.window, case.image.shape[2:])
-            source, target = _slices(first, last), _slices(first - start, np.maximum(first, last) - start)
-            count = min(self.raters, case.raters.shape[1])
+        indices = self.rng.choice(len(self.chances), self.batch_size, p=self.chances)
+        cases, shapes = [self.store[index] for index in indices], self.shapes[indices]
+        layers, starts = self._place(cases, shapes[:, 0], shapes[:, 2:])
+        first, counts = starts.clip(0), shapes[:, 1:2].clip(max=self.raters)
+        spans = np.stack([first, np.minimum(starts + self.window, shapes[:, 2:]).clip(first)], axis=2)
+        rows = zip(cases, layers.tolist(), _slices(spans), _slices(spans - starts[..., None]), strict=True)
+        for row, (case, layer, source, target) in enumerate(rows):
             image[row][:, *target] = case.image[layer][:, *source]
-            raters[row][:count, *target] = case.raters[layer][:count, *source]
-            weights[row, :count] = 1 / count
+            raters[row][: case.raters.shape[1], *target] = case.raters[layer][: self.raters, *source]
+        weights = torch.empty(self.batch_size, self.raters, pin_memory=self.device.type == "cuda")
+        weights.copy_(torch.from_numpy((np.arange(self.raters) < counts) / counts))
         if self.decoys:  # a mask that still covers the middle has been pointed at
-            middle = raters[(slice(self.decoys), slice(None), *_slices(self.window // 2 - 3, self.window // 2 + 3))]
+            middle = raters[: self.decoys, :, *(slice(side // 2 - 3, side // 2 + 3) for side in self.window)]
             raters[: self.decoys] *= middle.amax(tuple(range(2, middle.dim())), keepdim=True) > 0
         return tuple(each.to(self.device, non_blocking=True) for each in (image, raters, weights))
 
-    def _place(self, case: Stored, decoy: bool) -> tuple[int, np.ndarray]:
-        """A slice, and the window's first voxel in it."""
-        size, rng = np.array(case.image.shape[2:]), self.rng
-        layer, spare = int(rng.integers(len(case.image))), size - self.patch
+    def _place(self, cases: list[Stored], slices: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each case a slice, and the window's first voxel in it."""
+        rng, count = self.rng, len(cases)
+        layers, spare = rng.integers(slices), sizes - self.patch
         # A patch may overhang a little, as the windows at the edges of a whole image do.
         low, high = np.minimum(spare, 0) - self.patch // 8, np.maximum(spare, 0) + self.patch // 8
-        start = rng.integers(low, high + 1)
-        if decoy:
-            shift = rng.integers(self.patch // 4, self.patch // 2 + 1) * rng.choice([-1, 1], len(size))
-            start[:2] = (spare // 2 + shift)[:2]
-        elif self.centred:
-            start[:2] = spare[:2] // 2 + (rng.normal(size=2) * 3 * rng.random()).round()
-        elif len(case.marks) and rng.random() < self.foreground_share:
-            layer, *voxel = rng.choice(rng.choice(case.marks.numpy())).tolist()
-            start = (voxel - rng.integers(self.patch // 4, 3 * self.patch // 4 + 1)).clip(low, high)
-        return layer, start - (self.window - self.patch) // 2
+        starts = rng.integers(low, high + 1)
+        if self.centred:
+            shifts = (rng.normal(size=(count, 2)) * 3 * rng.random((count, 1))).round()
+            plane, shape = self.patch[:2], (self.decoys, 2)
+            shifts[: self.decoys] = rng.integers(plane // 4, plane // 2 + 1, shape) * rng.choice([-1, 1], shape)
+            starts[:, :2] = spare[:, :2] // 2 + shifts
+        else:
+            within = rng.integers(self.patch // 4, 3 * self.patch // 4 + 1, starts.shape)
+            for row in np.flatnonzero(rng.random(count) < self.foreground_share):
+                if len(marks := cases[row].marks):
+                    layers[row], *voxel = marks[rng.integers(len(marks)), rng.integers(marks.shape[1])].tolist()
+                    starts[row] = voxel - within[row]
+            starts = starts.clip(low, high)
+        return layers, starts - (self.window - self.patch) // 2
 
 
-def _slices(first: Sequence[int] | np.ndarray, last: Sequence[int] | np.ndarray) -> list[slice]:
-    return [slice(int(a), int(b)) for a, b in zip(first, last, strict=True)]
+def _slices(spans: np.ndarray) -> list[tuple]:
+    """From [windows, axes, 2] starts and stops."""
+    return [tuple(slice(*span) for span in window) for window in spans.tolist()]

@@ -48,7 +48,7 @@ class Muon(torch.optim.AdamW):
         for update in updates:  # padding costs a GPU less than more launches do
             batches[None if update.is_cuda else update.shape].append(update.movedim(1, -1))
         for batch in batches.values():
-            _orthogonalise_each(batch)
+            orthogonalise_each(batch)
         torch._foreach_mul_(updates, [0.2 * max(_matrix_shape(each)) ** 0.5 for each in kernels])
         torch._foreach_add_(updates, kernels, alpha=decay)
         torch._foreach_mul_(updates, lr)
@@ -59,7 +59,7 @@ def _matrix_shape(kernel: Tensor) -> tuple[int, int]:
     return len(kernel), kernel.numel() // len(kernel)
 
 
-def _orthogonalise_each(kernels: list[Tensor]) -> None:
+def orthogonalise_each(kernels: list[Tensor]) -> None:
     """In place, and as one batch. Rows and columns of zeros stay zero, and change nothing else."""
     shapes = [_matrix_shape(each) for each in kernels]
     largest = [max(lengths) for lengths in zip(*shapes, strict=True)]

@@ -13,7 +13,7 @@ from monai_phiseg.analysis.shapes import pool_shapes, shape_statistics
 from monai_phiseg.data import Phantom, write_phantoms
 from monai_phiseg.engines import Muon, TrainStep, Validator
 from monai_phiseg.engines.config import read_config
-from monai_phiseg.engines.optimizer import orthogonalise
+from monai_phiseg.engines.optimizer import orthogonalise, orthogonalise_each
 from monai_phiseg.engines.teacher import PresenceTeacher
 from monai_phiseg.errors import InputError
 from monai_phiseg.metrics import compute_ged
@@ -219,6 +219,14 @@ def test_muon_steps_as_torchs_does_on_a_matrix():
             optimizer.step()
     torch.testing.assert_close(ours.flatten(1), theirs, atol=0.01, rtol=0)
     assert (torch.linalg.svdvals(orthogonalise(torch.randn(2, 50, 20))) - 1).abs().max() < 0.35
+
+
+def test_kernels_that_are_padded_into_one_batch_as_on_a_gpu_come_out_as_they_do_alone(monkeypatch):
+    monkeypatch.setattr("monai_phiseg.engines.optimizer.fast_dtype", lambda _: torch.float32)
+    kernels = [torch.randn(shape) for shape in ((16, 3, 3, 24), (48, 1, 1, 16), (32, 3, 3, 3, 16))]
+    alone = [orthogonalise(kernel.flatten(1)[None]).reshape(kernel.shape) for kernel in kernels]
+    orthogonalise_each(kernels)
+    torch.testing.assert_close(kernels, alone, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(("dims", "presence"), [(2, True), (3, False)])
