@@ -53,7 +53,7 @@ def test_the_weights_of_the_lowest_ged_are_kept(phantoms, tmp_path, monkeypatch)
     scores, seen = iter([0.5, 0.2, 0.9]), []
 
     def validate(self):
-        seen.append(self.segmenter.network.state_dict()["decoder.stages.0.to_logits.0.bias"].clone())
+        seen.append(self.segmenter.network.state_dict()["decoder.stages.0.to_logits.0.bias"].cpu().clone())
         return next(scores)
 
     monkeypatch.setattr(Validator, "__call__", validate)
