@@ -44,7 +44,7 @@ class SummariseSamples(Transform):
         voters = self._voters(labels[:, *box, last]) if self.given_found else len(labels)
         for start in range(last.start, last.stop, SLAB):
             slab = (slice(None), *box, slice(start, min(last.stop, start + SLAB)))
-            part = labels[slab].numpy()
+            part = labels[slab].numpy().copy("K")  # counted in long runs, whichever axis is contiguous
             votes = np.stack([(part == index).sum(0, dtype=np.uint16) for index in range(self.num_classes)])
             shares = torch.from_numpy(votes.astype(np.float32)).div_(len(part))
             maps[1][slab] = shares[1:].numpy()
