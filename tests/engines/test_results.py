@@ -63,9 +63,9 @@ def test_the_levels_study_shows_where_the_diversity_is(demo, tmp_path):
     metrics = api.evaluate(demo / "phantoms", demo / "model", tmp_path, num_samples=16, levels=True)
     levels = metrics["levels"]
     assert len(levels) == 4 and metrics["evidence_bound"] < -sum(level["kl"] for level in levels) < 0
-    for level in levels:  # freezing one level leaves the others' randomness, within sampling error
+    for level in levels:  # freezing one level leaves the others' randomness, and more
         others = [other["diversity_only_random"] for other in levels if other is not level]
-        assert level["diversity_only_frozen"] > 0.9 * max(others) > 0
+        assert level["diversity_only_frozen"] > max(others) > 0
     assert metrics["boundary_correlation"]["raters"][0] > 0.7
 
 
