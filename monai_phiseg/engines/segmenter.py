@@ -121,7 +121,13 @@ class Segmenter:
         """
         image = plain(prepared.data["image"])
         parts = image.split(1, dim=-1) if self.network.spatial_dims == 2 else [image]
-        drawn = (self.inferer.draw(x, self.network, num_samples, seed + z, **options) for z, x in enumerate(parts))
+        shifts = self.inferer.presence_shifts(image, self.network)
+        drawn = (
+            self.inferer.draw(
+                x, self.network, num_samples, seed + z, shifts=None if shifts is None else shifts[z], **options
+            )
+            for z, x in enumerate(parts)
+        )
         labels, moments = zip(*drawn, strict=True)
         return Drawn(torch.cat(labels, dim=-1), None if moments[0] is None else torch.cat(moments, dim=-1))
 

@@ -87,7 +87,7 @@ class TrainStep:
         self.optimizer.zero_grad()
         with torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16, cache_enabled=False):
             chance = (
-                None if self.teacher is None else torch.special.ndtr(presence_score(self.teacher.draw_prior(image)))
+                None if self.teacher is None else torch.special.ndtr(presence_score(self.teacher.mean_prior(image)))
             )
             loss = self.objective(image, raters, weights, chance)
         loss.backward()

@@ -101,6 +101,7 @@ def train(parser: ConfigParser) -> Path:
     validator.calibrate_presence()
     weights = halved(network)
     network.load_state_dict(weights)
+    saved["inferer"] |= validator.calibrate_neighbours()
     factors = validator.calibrate()
     if distributed.rank() == 0:
         facts = {"data": found.describe(), "split": split_record(data), "factors": factors}

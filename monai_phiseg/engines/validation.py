@@ -14,6 +14,7 @@ from monai_phiseg.analysis.intervals import LEAST_CASES, calibrate
 from monai_phiseg.analysis.scoring import joint_iou
 from monai_phiseg.data import Case
 from monai_phiseg.engines.segmenter import Prepared, Segmenter
+from monai_phiseg.inferers.neighbours import fit_neighbours
 from monai_phiseg.metrics.functional import ged_from_iou
 from monai_phiseg.networks import PHiSeg
 from monai_phiseg.networks.base import presence_score, presence_unit
@@ -51,21 +52,26 @@ class Validator:
             scores.append(ged_from_iou(iou, self.num_samples))
         return float(torch.cat(distributed.gather_shards(scores)).mean())
 
-    @torch.no_grad()
     def calibrate_presence(self) -> None:
         """Make the chance of finding anything as sure as the validation cases bear out. Training overfits it first."""
-        network = self.segmenter.network.eval()
+        network = self.segmenter.network
         if not (isinstance(network, PHiSeg) and network.presence) or len(self.cases) < LEAST_CASES:
             return
-        rows = []
-        for prepared, raters, _ in self._prepared("calibrating"):
-            for images, masks in self.segmenter.middle_patches(prepared, raters):
-                prior, share = network.draw_prior(images), masks.flatten(2).any(2).float().mean(1)
-                rows.append(torch.stack([presence_score(prior), presence_unit(prior), share]).cpu())
-        scores, units, shares = torch.cat([row for part in distributed.gather(rows) for row in part], dim=1)
+        scores, units, shares = torch.cat(self._presences(network), dim=1)
         factors = torch.linspace(0.5, 1, 51)
         errors = (torch.special.ndtr(factors[:, None] * scores) - shares).square().mean(1)
         network.scale_presence(float(factors[errors.argmin()]), -self.lean * float(units.median()))
+
+    def calibrate_neighbours(self) -> dict[str, list[float]]:
+        """Fit the inferer's `neighbours`, if the model and the cases allow it, and return what was set."""
+        network, inferer = self.segmenter.network, self.segmenter.inferer
+        if not (isinstance(network, PHiSeg) and network.presence and network.spatial_dims == 2 and inferer.centre_only):
+            return {}
+        stacks = [case for case in self._presences(network) if case.shape[1] > 1]
+        if len(stacks) < LEAST_CASES:
+            return {}
+        inferer.neighbours = fit_neighbours([case[0] for case in stacks], [case[2] for case in stacks])
+        return {"neighbours": inferer.neighbours}
 
     def calibrate(self) -> dict[str, list[float | None]]:
         """By measurement, then class: the factor of its intervals, or None where the cases do not allow one."""
@@ -77,6 +83,18 @@ class Validator:
         return {
             name: [calibrate(each) for each in zip(*(case[name] for case in cases), strict=True)] for name in cases[0]
         }
+
+    @torch.no_grad()
+    def _presences(self, network: PHiSeg) -> list[Tensor]:
+        """[3, images] per case: each one's presence score, that score's unit, and the share of raters who mark it."""
+        mine = []
+        for prepared, raters, _ in self._prepared("calibrating"):
+            rows = []
+            for images, masks in self.segmenter.middle_patches(prepared, raters):
+                prior, share = network.eval().mean_prior(images), masks.flatten(2).any(2).float().mean(1)
+                rows.append(torch.stack([presence_score(prior), presence_unit(prior), share]).cpu())
+            mine.append(torch.cat(rows, dim=1))
+        return distributed.gather_shards(mine)
 
     def _prepared(self, title: str) -> Iterator[tuple[Prepared, Tensor, int]]:
         """This rank's cases, with their raters and seeds."""

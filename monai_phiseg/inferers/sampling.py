@@ -11,9 +11,11 @@ from monai.inferers import Inferer
 from torch import Tensor
 
 from monai_phiseg.errors import InputError
+from monai_phiseg.inferers.neighbours import terms
 from monai_phiseg.inferers.windows import Axis, crop_noise, on_canvas
 from monai_phiseg.metrics.functional import EPSILON
 from monai_phiseg.networks import Sampler
+from monai_phiseg.networks.base import presence_noise_unit, presence_score
 from monai_phiseg.networks.blocks import like, plain
 from monai_phiseg.transforms.grid import as_images
 from monai_phiseg.transforms.samples import largest_shapes
@@ -46,6 +48,8 @@ class SamplingInferer(Inferer):
         temperature: as for `PHiSeg.sample`.
         centre_only: segment only the window in the middle of the first two axes, and call the rest background.
         one_object: keep only the largest connected shape of each sample.
+        neighbours: for a 2D network with presence and `centre_only`, three weights that training fits. They give a
+            slice's presence score from its own, its gap to the best slice nearby, and 1.
     """
 
     def __init__(
@@ -57,12 +61,15 @@ class SamplingInferer(Inferer):
         temperature: float | list[float] = 1.0,
         centre_only: bool = False,
         one_object: bool = False,
+        neighbours: Sequence[float] | None = None,
     ) -> None:
         if not 0 <= overlap < 1:
             raise InputError(f"overlap is {overlap}; use a share from 0 to below 1")
+        if neighbours and not (centre_only and len(neighbours) == 3):
+            raise InputError(f"neighbours is {neighbours}; give three weights, and set centre_only")
         self.roi_size, self.num_samples, self.overlap = roi_size, num_samples, overlap
         self.seed, self.temperature, self.centre_only = seed, temperature, centre_only
-        self.one_object = one_object
+        self.one_object, self.neighbours = one_object, neighbours
         self.sampler: Sampler | None = None
 
     def __call__(self, inputs: Tensor, network: Any, *args: Any, **kwargs: Any) -> Tensor:
@@ -78,32 +85,31 @@ class SamplingInferer(Inferer):
         seed: int | None = None,
         temperature: float | list[float] | None = None,
         moments: bool = False,
+        shifts: Tensor | None = None,
     ) -> Drawn:
-        """The samples of one channel-first image, on its device. The arguments replace the inferer's own."""
+        """The samples of one channel-first image, on its device. The arguments replace the inferer's own.
+
+        For slices that were taken out of a volume, `shifts` are their part of its `presence_shifts`.
+        """
         sampler = self._sampler_for(network)
         net, count = sampler.fast, self.num_samples if num_samples is None else num_samples
         images = as_images(plain(image), net.spatial_dims)
         size = list(images.shape[2:])
-        window = size if self.roi_size is None else list(self.roi_size)
-        if not len(size) == len(window) == net.spatial_dims:
-            raise InputError(f"a {net.spatial_dims}D network cannot take windows of {window} from an image of {size}")
+        window, middle = self._view(size, net.spatial_dims)
 
         labels = images.new_zeros((count, len(images), *size), dtype=torch.uint8).transpose(0, 1)
         sums = None
         if moments:
             sums = background_moments(net.out_channels).to(images.device).view(-1, *[1] * len(size))
             sums = sums.repeat(len(images), 1, *size)
-        middle = [slice(None)] * (2 + len(size))
-        if self.centre_only:
-            starts = [max(0, length - side) // 2 for length, side in zip(size, window, strict=True)]
-            middle[2:4] = [slice(start, start + side) for start, side in zip(starts[:2], window, strict=False)]
-        seen, seen_labels = images[tuple(middle)], labels[tuple(middle)]
-        seen_sums = None if sums is None else sums[tuple(middle)].zero_()
+        seen, seen_labels = images[middle], labels[middle]
+        seen_sums = None if sums is None else sums[middle].zero_()
 
         seed = self.seed if seed is None else seed
         generator = None if seed is None else torch.Generator().manual_seed(seed)
         heat = self.temperature if temperature is None else temperature
-        for which, samples, place, logits in self._logits(sampler, seen, window, count, generator, heat):
+        shifts = self.presence_shifts(image, network) if shifts is None else shifts
+        for which, samples, place, logits in self._logits(sampler, seen, window, count, generator, heat, shifts):
             chosen = logits[:, :, 1] > logits[:, :, 0] if net.out_channels == 2 else logits.max(2).indices
             seen_labels[(which, samples, *place)] = chosen.to(torch.uint8)
             if seen_sums is not None:
@@ -116,6 +122,32 @@ class SamplingInferer(Inferer):
 
         volumes = as_volume(labels)
         return Drawn(largest_shapes(volumes) if self.one_object else volumes, None if sums is None else as_volume(sums))
+
+    @torch.no_grad()
+    def presence_shifts(self, image: Tensor, network: Any) -> Tensor | None:
+        """What `neighbours` adds to the presence noise of each slice. None where they say nothing, as of one slice."""
+        sampler = self._sampler_for(network)
+        net: Any = sampler.fast
+        images = as_images(plain(image), net.spatial_dims)
+        if not (self.neighbours and net.presence) or len(images) == 1:
+            return None
+        window, middle = self._view(list(images.shape[2:]), net.spatial_dims)
+        axes = [Axis(length, side, 0, ()) for length, side in zip(images[middle].shape[2:], window, strict=True)]
+        parts = on_canvas(images[middle], axes).split(max(1, net.fitting(window, sampler.activations) // 4))
+        priors = [net.mean_prior(part.to(sampler.device, sampler.dtype)) for part in parts]
+        scores, units = (torch.cat([of(prior) for prior in priors]) for of in (presence_score, presence_noise_unit))
+        return ((terms(scores) * scores.new_tensor(self.neighbours)).sum(1) - scores) * units
+
+    def _view(self, size: list[int], dims: int) -> tuple[list[int], tuple[slice, ...]]:
+        """The window, and the part of a batch of images of this size that is segmented."""
+        window = size if self.roi_size is None else list(self.roi_size)
+        if not len(size) == len(window) == dims:
+            raise InputError(f"a {dims}D network cannot take windows of {window} from an image of {size}")
+        middle = [slice(None)] * (2 + dims)
+        if self.centre_only:
+            starts = [max(0, length - side) // 2 for length, side in zip(size, window, strict=True)]
+            middle[2:4] = [slice(start, start + side) for start, side in zip(starts[:2], window, strict=False)]
+        return window, tuple(middle)
 
     def _sampler_for(self, network: Any) -> Sampler:
         network = getattr(network, "predictor", network)  # MONAI Deploy's wrapper
@@ -134,6 +166,7 @@ class SamplingInferer(Inferer):
         count: int,
         generator: torch.Generator | None,
         temperature: float | list[float],
+        shifts: Tensor | None,
     ) -> Iterator[tuple[slice, slice, tuple[slice, ...], Tensor]]:
         """Finished logits, piece by piece: which images, which samples, where, and their values."""
         net = sampler.fast
@@ -148,6 +181,9 @@ class SamplingInferer(Inferer):
         else:  # drawn on the host, so that the device does not change the result
             noise = net.prepare_noise(torch.empty(()).expand_as(shape_only), count, generator, temperature, None)
         noise = [level.to(sampler.device).expand(len(images), *level.shape[1:]) for level in noise]
+        if shifts is not None:
+            noise[-1] = noise[-1].clone()
+            noise[-1][:, :, -1] += shifts.view(-1, 1, 1, 1)
 
         if all(len(axis.starts) == 1 for axis in axes):
             inner, place = zip(*(axis.visible() for axis in axes), strict=True)

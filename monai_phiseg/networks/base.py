@@ -30,6 +30,12 @@ def presence_unit(prior: Latents) -> Tensor:
     return std.norm(dim=1) / std.shape[1]
 
 
+def presence_noise_unit(prior: Latents) -> Tensor:
+    """[B]. The shift of the presence channel's noise that does the same."""
+    std = _presence_channel(prior)[1]
+    return std.norm(dim=1) / std.sum(1)
+
+
 def _presence_channel(prior: Latents) -> list[Tensor]:
     return [each[-1][:, 0, -1].flatten(1) for each in (prior.mean, prior.std)]
 
@@ -126,8 +132,11 @@ class SamplingNetwork(nn.Module):
         return self.encode_image(plain(image))
 
     def predict_mean(self, conditions: list[Tensor], size: list[int]) -> Tensor:
-        zero = torch.zeros([1] * (len(size) + 3), device=conditions[0].device)
-        return self.draw(conditions, [zero for _ in self.latent_widths], size)[:, 0]
+        return self.draw(conditions, self.no_noise(conditions[0]), size)[:, 0]
+
+    def no_noise(self, beside: Tensor) -> list[Tensor]:
+        zero = torch.zeros([1] * (self.spatial_dims + 3), device=beside.device)
+        return [zero for _ in self.latent_widths]
 
     @torch.jit.export
     def draw_noise(self, image: Tensor, num_samples: int, generator: torch.Generator | None = None) -> list[Tensor]:

@@ -78,10 +78,10 @@ class PHiSeg(SamplingNetwork):
             logits = logits.masked_fill(absent.reshape(list(absent.shape) + [1] * (len(size) + 1)), -20.0)
         return with_background(logits)
 
-    @torch.jit.unused
-    def draw_prior(self, image: Tensor) -> Latents:
-        """One draw of the prior for each image, without decoding it."""
-        return self.prior(self.encode(image), self.draw_noise(image, 1))
+    @torch.jit.export
+    def mean_prior(self, image: Tensor) -> Latents:
+        """The prior of each image, with every latent at its mean."""
+        return self.prior(self.encode(image), self.no_noise(image))
 
     @torch.jit.unused
     def scale_presence(self, factor: float, shift: float = 0.0) -> None:

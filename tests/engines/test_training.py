@@ -258,6 +258,13 @@ def test_after_its_last_step_presence_keeps_to_the_teacher(last_step, expected):
     for number in range(1, 41):
         teacher.before_step(number)
         step(image, torch.ones(8, 1, 16, 16, dtype=torch.uint8), torch.ones(8, 1))
-    assert torch.special.ndtr(presence_score(network.draw_prior(image))).mean().item() == pytest.approx(
+    assert torch.special.ndtr(presence_score(network.mean_prior(image))).mean().item() == pytest.approx(
         expected, abs=0.1
     )
+
+
+@pytest.mark.parametrize(("slices", "fitted"), [(5, True), (1, False)])
+def test_training_on_stacks_fits_the_neighbours_and_the_bundle_keeps_them(tmp_path, slices, fitted):
+    data = write_phantoms(tmp_path / "data", (2, 9, 0), (24, 24, slices)[: 2 + (slices > 1)], raters=2)
+    model = api.train(data, tmp_path / "model", **QUICK, crop_size=[24, 24], patch_size=[16, 16])
+    assert (api.load_model(model).inferer.neighbours is not None) == fitted

@@ -132,9 +132,9 @@ def test_scaling_presence_scales_its_score_and_nothing_else():
 
 def test_a_shift_of_one_unit_moves_the_presence_score_by_one():
     network, image = small(presence=True), torch.randn(1, 1, 16, 16)
-    before = presence_score(network.draw_prior(image))
-    network.scale_presence(1, -presence_unit(network.draw_prior(image)).item())
-    torch.testing.assert_close(presence_score(network.draw_prior(image)), before - 1)
+    before = presence_score(network.mean_prior(image))
+    network.scale_presence(1, -presence_unit(network.mean_prior(image)).item())
+    torch.testing.assert_close(presence_score(network.mean_prior(image)), before - 1)
 
 
 @pytest.mark.parametrize("depth", [1, 2, 3])

@@ -64,6 +64,7 @@ inferer:
   one_object: $bool(@one_object)
   centre_only: $bool(@crop_size)
   seed: 0
+  neighbours: [1.25, 1.16, -0.29]
 postprocessing:
   _target_: Compose
   transforms:
