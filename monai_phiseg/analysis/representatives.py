@@ -1,9 +1,10 @@
 """How far samples lie from each other, and which few stand for many."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from monai_phiseg.metrics.functional import mean_within, pairwise_iou
+from monai_phiseg.metrics.functional import pairwise_iou
 from monai_phiseg.transforms.grid import bounding_box
 
 
@@ -14,9 +15,9 @@ def distances(samples: Tensor, num_classes: int) -> Tensor:
     return 1 - pairwise_iou(part.permute(0, *in_memory_order)[None], num_classes)[0]
 
 
-def disagreement(distance: Tensor) -> float:
-    """The mean of the `distances` between two different samples. Cases are ranked for review by it."""
-    return float(mean_within(distance[None], unbiased=True))
+def disagreement(distance: Tensor, voters: np.ndarray) -> float:
+    """The mean of the `distances` from a sample that has a vote in the consensus to any other; 1 if none has one."""
+    return float(distance[voters].sum(1).mean()) / max(1, len(distance) - 1) if voters.any() else 1.0
 
 
 def representative_samples(samples: Tensor, count: int, num_classes: int = 2) -> list[int]:

@@ -11,7 +11,7 @@ from tqdm import tqdm
 from monai_phiseg import distributed
 from monai_phiseg.analysis import statistics
 from monai_phiseg.analysis.intervals import assess
-from monai_phiseg.analysis.representatives import disagreement, distances, representative_samples
+from monai_phiseg.analysis.representatives import distances, representative_samples
 from monai_phiseg.analysis.scoring import METRICS, calibration_sums, pool_calibration, score_case
 from monai_phiseg.analysis.shapes import pool_shapes
 from monai_phiseg.data import Case, DataSet
@@ -130,6 +130,8 @@ class Evaluator:
         else:
             finished = segmenter.segment(prepared, self.interval_samples, seed)
         consensus = regrid(finished["pred"], prepared.grid, prepared.upright)
+        measured = segmenter.measure_both(prepared, finished["samples"], raters)
+        volumes = np.array([each.samples for each in measured["volume"]])
         return {
             "rows": [
                 {"index": index, "case": case.name, "patient": case.patient, "slice": at if self.dims == 2 else None}
@@ -137,8 +139,8 @@ class Evaluator:
                 for at, row in enumerate(score_case(samples, raters, moments, self.dims))
             ],
             "calibration": calibration_sums(moments[:classes], raters),
-            "measured": segmenter.measure_both(prepared, finished["samples"], raters),
-            "disagreement": disagreement(distances(finished["samples"], classes)),
+            "measured": measured,
+            "disagreement": segmenter.disagreement(distances(finished["samples"], classes), volumes),
             "error": 1 - float(compute_mean_dice(consensus, raters[None], classes)),
             "levels": study_levels(segmenter, prepared, samples, raters, seed) if self.levels else None,
         }

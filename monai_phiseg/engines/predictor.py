@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from monai_phiseg import distributed
 from monai_phiseg.analysis import intervals
-from monai_phiseg.analysis.representatives import disagreement, distances, representatives
+from monai_phiseg.analysis.representatives import distances, representatives
 from monai_phiseg.engines.model import VERSIONS, TrainedModel, output_folder
 from monai_phiseg.engines.segmenter import Prepared, Segmenter
 from monai_phiseg.engines.summary import RECORD, write_summary
@@ -144,7 +144,7 @@ class Predictor:
             }
         return {
             "share_empty": np.mean(values["volume"].sum(0) == 0),
-            "disagreement": disagreement(distance),
+            "disagreement": segmenter.disagreement(distance, values["volume"]),
             "classes": classes,
             "representative_samples": representatives(distance, SHOWN_SAMPLES),
             "notes": [volume.notes] if volume.notes else [],

@@ -10,13 +10,14 @@ from torch import Tensor
 
 from monai_phiseg.analysis.intervals import Measured
 from monai_phiseg.analysis.measurements import measure, slice_axis
+from monai_phiseg.analysis.representatives import disagreement
 from monai_phiseg.data import Case
 from monai_phiseg.errors import InputError, unwrapped
 from monai_phiseg.inferers import Drawn, SamplingInferer
 from monai_phiseg.io import Volume, as_meta_tensor, read_channels
 from monai_phiseg.networks import SamplingNetwork
 from monai_phiseg.networks.blocks import like, plain
-from monai_phiseg.transforms import KeepAtPointd, LoadRaters
+from monai_phiseg.transforms import KeepAtPointd, LoadRaters, SummariseSamplesd
 from monai_phiseg.transforms.grid import Grid, as_images, bounding_box, grid_of, regrid_labels, source_axes
 
 ZOOMS = (1.5, 2.25, 3.4)  # wider windows, tried in turn until the object fits
@@ -158,6 +159,15 @@ class Segmenter:
         """By measurement, then class: the finished samples' values beside the raters'."""
         ours, theirs = self.measure(samples, prepared.grid), self.measure(raters, prepared.upright)
         return {name: [Measured(*pair) for pair in zip(ours[name], theirs[name], strict=True)] for name in ours}
+
+    def disagreement(self, distance: Tensor, volumes: np.ndarray) -> float:
+        """What cases are ranked for review by, from their samples' `distances` and [C-1, N] volumes.
+
+        Where the consensus is only of the samples that find something, the empty ones are no sign of agreement.
+        """
+        steps = self.postprocessing.transforms
+        given_found = any(isinstance(step, SummariseSamplesd) and step.summarise.given_found for step in steps)
+        return disagreement(distance, (volumes.sum(0) > 0) | (not given_found))
 
     def shown_as(self, volume: Volume) -> str:
         """The modality to window for. A file that states none is CT if the model is, unless it was scaled."""

@@ -74,7 +74,12 @@ def test_representatives_are_closer_to_all_samples_than_random_ones():
     ]
     assert len(set(chosen)) == 5
     assert scores[0] < min(scores[1:])
-    assert disagreement(distances(torch.tensor([[1, 1, 0], [1, 0, 0]], dtype=torch.uint8), 2)) == 0.5
+
+
+@pytest.mark.parametrize(("voters", "expected"), [([1, 1, 1, 1], 0.75), ([1, 1, 0, 0], 2.5 / 3), ([0, 0, 0, 0], 1)])
+def test_disagreement_is_counted_from_the_voters(voters, expected):
+    samples = torch.tensor([[1, 1, 0], [1, 0, 0], [0, 0, 0], [0, 0, 0]], dtype=torch.uint8)
+    assert disagreement(distances(samples, 2), np.array(voters, bool)) == pytest.approx(expected)
 
 
 def test_shapes_count_specks_and_edges():

@@ -79,6 +79,13 @@ def test_a_mass_that_overflows_the_window_is_not_cut_off(tmp_path):
     assert float(row["nodule_diameter"]) == pytest.approx(38, rel=0.12)
 
 
+def test_a_point_where_few_samples_find_anything_is_reviewed_before_a_plain_nodule(tmp_path):
+    scanfiles.write_nifti(tmp_path / "ct.nii", *ball_in_lung(0.7, 2.5))
+    (tmp_path / "points.csv").write_text("case,r,a,s\nct.nii,0,0,0\nct.nii,20,10,12\n")
+    doubtful, plain = rows(api.predict(tmp_path / "points.csv", "lung_nodule_ct", tmp_path / "out"))
+    assert float(doubtful["share_empty"]) > 0.8 > 0.2 > float(plain["share_empty"])
+
+
 def test_a_cohort_carries_on_past_bad_rows(tmp_path):
     array, affine = ball_in_lung(0.7, 2.5)
     scanfiles.write_series(tmp_path / "ct", array, affine)
