@@ -101,7 +101,8 @@ def train(parser: ConfigParser) -> Path:
     validator.calibrate_presence()
     weights = halved(network)
     network.load_state_dict(weights)
-    saved["inferer"] |= validator.calibrate_neighbours()
+    if neighbours := validator.calibrate_neighbours():
+        saved["neighbours"], saved["inferer"]["neighbours"] = neighbours, "@neighbours"
     factors = validator.calibrate()
     if distributed.rank() == 0:
         facts = {"data": found.describe(), "split": split_record(data), "factors": factors}

@@ -62,16 +62,16 @@ class Validator:
         errors = (torch.special.ndtr(factors[:, None] * scores) - shares).square().mean(1)
         network.scale_presence(float(factors[errors.argmin()]), -self.lean * float(units.median()))
 
-    def calibrate_neighbours(self) -> dict[str, list[float]]:
-        """Fit the inferer's `neighbours`, if the model and the cases allow it, and return what was set."""
+    def calibrate_neighbours(self) -> list[float] | None:
+        """Fit, set and return the inferer's `neighbours`, if the model and the cases allow it."""
         network, inferer = self.segmenter.network, self.segmenter.inferer
         if not (isinstance(network, PHiSeg) and network.presence and network.spatial_dims == 2 and inferer.centre_only):
-            return {}
+            return None
         stacks = [case for case in self._presences(network) if case.shape[1] > 1]
         if len(stacks) < LEAST_CASES:
-            return {}
+            return None
         inferer.neighbours = fit_neighbours([case[0] for case in stacks], [case[2] for case in stacks])
-        return {"neighbours": inferer.neighbours}
+        return inferer.neighbours
 
     def calibrate(self) -> dict[str, list[float | None]]:
         """By measurement, then class: the factor of its intervals, or None where the cases do not allow one."""

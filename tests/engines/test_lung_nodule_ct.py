@@ -28,7 +28,7 @@ def test_its_configs_are_in_step_with_the_template():
     expected = ConfigParser(template("train"))
     expected.update({key: trained[key] for key in (*Planner.STEPS, "val_interval", "datalist")})
     expected.update(read_config(ROOT / "configs/lung_nodule_ct.yaml"))
-    expected["inferer#neighbours"] = trained["inferer"]["neighbours"]
+    expected.update({"neighbours": trained["neighbours"], "inferer#neighbours": "@neighbours"})
     expected.parse()
     assert trained == expected.get() == read_config(BUNDLE / "configs/train.json")
     for name in ("evaluate", "inference"):
@@ -63,14 +63,13 @@ def test_a_ball_has_its_size_whatever_the_voxels(tmp_path, pixel, step):
 
 def test_slices_are_scored_with_the_chances_that_prediction_gives_them(tmp_path):
     scanfiles.write_nifti(tmp_path / "ct.nii", *ball_in_lung(0.7, 2.5, diameter=6))
-    segmenter = api.load_model("lung_nodule_ct")
-    prepared = segmenter.prepare(tmp_path / "ct.nii", (0, 0, 0))
+    strong, alone = (api.load_model("lung_nodule_ct", neighbours=each) for each in ([1, 4, 0], []))
+    prepared = alone.prepare(tmp_path / "ct.nii", (0, 0, 0))
 
-    def found(draw, neighbours):
-        segmenter.inferer.neighbours = neighbours
+    def found(draw):
         return draw(prepared, 1, 0, temperature=0.0).labels[0].amax((0, 1)).tolist()
 
-    assert found(segmenter.draw_to_score, [1, 4, 0]) == found(segmenter.draw, [1, 4, 0]) != found(segmenter.draw, None)
+    assert found(strong.draw_to_score) == found(strong.draw) != found(alone.draw)
 
 
 def test_a_mass_that_overflows_the_window_is_not_cut_off(tmp_path):

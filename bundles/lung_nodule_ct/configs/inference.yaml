@@ -64,7 +64,7 @@ inferer:
   one_object: $bool(@one_object)
   centre_only: $bool(@crop_size)
   seed: 0
-  neighbours: [1.25, 1.16, -0.29]
+  neighbours: '@neighbours'
 postprocessing:
   _target_: Compose
   transforms:
@@ -112,3 +112,4 @@ evaluator:
   _target_: monai_phiseg.engines.Job
   name: inference
 run: [$@evaluator.run()]
+neighbours: [1.25, 1.16, -0.29]

@@ -75,7 +75,7 @@ inferer:
   one_object: $bool(@one_object)
   centre_only: $bool(@crop_size)
   seed: 0
-  neighbours: [1.25, 1.16, -0.29]
+  neighbours: '@neighbours'
 postprocessing:
   _target_: Compose
   transforms:
@@ -174,3 +174,4 @@ validate:
     num_samples: '@val_samples'
     lean: 0.05
 run: ['$@train::trainer.run()']
+neighbours: [1.25, 1.16, -0.29]
