@@ -8,6 +8,7 @@ epochs: 2
 val_interval: 2
 val_samples: 2
 validate#evaluator#interval_samples: 2
+inferer#neighbours: []  # every system judges each slice alone
 # In so few steps the paper's constant Adam is far from converged, so every system gets the default's optimiser.
 optimizer: {_target_: monai_phiseg.engines.Muon, params: $@network.parameters(), lr: "@learning_rate", fused: true}
 learning_rate: 0.008

@@ -63,9 +63,11 @@ class Validator:
         network.scale_presence(float(factors[errors.argmin()]), -self.lean * float(units.median()))
 
     def calibrate_neighbours(self) -> list[float] | None:
-        """Fit, set and return the inferer's `neighbours`, if the model and the cases allow it."""
+        """Fit, set and return the inferer's `neighbours`, if the model and the cases allow it and they are not []."""
         network, inferer = self.segmenter.network, self.segmenter.inferer
         if not (isinstance(network, PHiSeg) and network.presence and network.spatial_dims == 2 and inferer.centre_only):
+            return None
+        if inferer.neighbours == []:
             return None
         stacks = [case for case in self._presences(network) if case.shape[1] > 1]
         if len(stacks) < LEAST_CASES:

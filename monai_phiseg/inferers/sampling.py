@@ -49,7 +49,7 @@ class SamplingInferer(Inferer):
         centre_only: segment only the window in the middle of the first two axes, and call the rest background.
         one_object: keep only the largest connected shape of each sample.
         neighbours: for a 2D network with presence and `centre_only`, three weights that training fits. They give a
-            slice's presence score from its own, its gap to the best slice nearby, and 1.
+            slice's presence score from its own, its gap to the best slice nearby, and 1. With [], training fits none.
     """
 
     def __init__(
@@ -65,8 +65,8 @@ class SamplingInferer(Inferer):
     ) -> None:
         if not 0 <= overlap < 1:
             raise InputError(f"overlap is {overlap}; use a share from 0 to below 1")
-        if neighbours and not (centre_only and len(neighbours) == 3):
-            raise InputError(f"neighbours is {neighbours}; give three weights, and set centre_only")
+        if neighbours and not (isinstance(neighbours, list | tuple) and len(neighbours) == 3):
+            raise InputError(f"neighbours is {neighbours}; give a list of three weights, or [] for none")
         self.roi_size, self.num_samples, self.overlap = roi_size, num_samples, overlap
         self.seed, self.temperature, self.centre_only = seed, temperature, centre_only
         self.one_object, self.neighbours = one_object, neighbours
@@ -129,7 +129,7 @@ class SamplingInferer(Inferer):
         sampler = self._sampler_for(network)
         net: Any = sampler.fast
         images = as_images(plain(image), net.spatial_dims)
-        if not (self.neighbours and net.presence) or len(images) == 1:
+        if not (self.neighbours and self.centre_only and net.presence) or len(images) == 1:
             return None
         window, middle = self._view(list(images.shape[2:]), net.spatial_dims)
         axes = [Axis(length, side, 0, ()) for length, side in zip(images[middle].shape[2:], window, strict=True)]

@@ -263,8 +263,9 @@ def test_after_its_last_step_presence_keeps_to_the_teacher(last_step, expected):
     )
 
 
-@pytest.mark.parametrize(("slices", "fitted"), [(5, True), (1, False)])
-def test_training_on_stacks_fits_the_neighbours_and_the_bundle_keeps_them(tmp_path, slices, fitted):
+@pytest.mark.parametrize(("slices", "asked", "fitted"), [(5, None, True), (1, None, False), (5, [], False)])
+def test_training_on_stacks_fits_the_neighbours_and_the_bundle_keeps_them(tmp_path, slices, asked, fitted):
     data = write_phantoms(tmp_path / "data", (2, 9, 0), (24, 24, slices)[: 2 + (slices > 1)], raters=2)
-    model = api.train(data, tmp_path / "model", **QUICK, crop_size=[24, 24], patch_size=[16, 16])
-    assert (api.load_model(model).inferer.neighbours is not None) == fitted
+    settings = QUICK | {"crop_size": [24, 24], "patch_size": [16, 16], "inferer#neighbours": asked}
+    model = api.train(data, tmp_path / "model", **settings)
+    assert bool(api.load_model(model).inferer.neighbours) == fitted

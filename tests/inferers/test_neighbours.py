@@ -61,7 +61,13 @@ def test_each_slice_is_found_as_often_as_its_neighbours_say(slices, scripted):
     assert abs(norm.cdf(by_hand(scores)) - norm.cdf(scores)).max() > 0.05
 
 
-@pytest.mark.parametrize("options", [{"neighbours": WEIGHTS}, {"neighbours": [1.0], "centre_only": True}])
-def test_neighbours_that_cannot_be_used_are_refused(options):
-    with pytest.raises(InputError, match="three weights, and set centre_only"):
-        SamplingInferer(**options)
+def test_a_model_with_neighbours_still_takes_whole_images_and_judges_their_slices_alone():
+    network, volume = small(presence=True), torch.randn(1, 1, 24, 24, 4)
+    given, without = (SamplingInferer([16, 16], seed=0, neighbours=each)(volume, network) for each in (WEIGHTS, None))
+    assert torch.equal(given, without) and given.any()
+
+
+@pytest.mark.parametrize("neighbours", [[1.0], True, "yes"])
+def test_neighbours_that_are_not_three_weights_are_refused(neighbours):
+    with pytest.raises(InputError, match="three weights"):
+        SamplingInferer(centre_only=True, neighbours=neighbours)
