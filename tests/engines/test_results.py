@@ -11,6 +11,7 @@ import torch
 from common import QUICK, ROOT, python, rows
 from PIL import Image, ImageSequence
 from scipy import stats
+from scipy.spatial.distance import pdist
 
 from monai_phiseg import Sampler, api, cli
 from monai_phiseg.data import Phantom, load_dataset
@@ -63,9 +64,20 @@ def test_the_levels_study_shows_where_the_diversity_is(demo, tmp_path):
     metrics = api.evaluate(demo / "phantoms", demo / "model", tmp_path, num_samples=16, levels=True)
     levels = metrics["levels"]
     assert len(levels) == 4 and metrics["evidence_bound"] < -sum(level["kl"] for level in levels) < 0
-    for level in levels:  # freezing one level leaves the others' randomness, and more
-        others = [other["diversity_only_random"] for other in levels if other is not level]
-        assert level["diversity_only_frozen"] > max(others) > 0
+    segmenter, cases = api.load_model(demo / "model"), load_dataset(demo / "phantoms").split("test")
+    sampler, images = Sampler(segmenter.network), [segmenter.prepare_case(case)[0].data["image"] for case in cases]
+
+    def diversity(temperature):
+        distances = []
+        for index, image in enumerate(images):
+            generator = torch.Generator().manual_seed(case_seed(0, index))
+            labels = sampler(image[None, ..., 0], 16, generator, temperature)[0].argmax(1).flatten(1).cpu().numpy()
+            distances += [pdist(labels == label, "jaccard") for label in (1, 2)]
+        return np.mean(distances)
+
+    for level, alone in zip(levels, np.eye(4), strict=True):
+        assert 0 < level["diversity_only_random"] == pytest.approx(diversity(alone.tolist()), abs=1e-3)
+        assert 0 < level["diversity_only_frozen"] == pytest.approx(diversity((1 - alone).tolist()), abs=1e-3)
     assert metrics["boundary_correlation"]["raters"][0] > 0.7
 
 
