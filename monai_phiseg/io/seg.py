@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Sequence
-from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 import numpy as np
 from pydicom.uid import generate_uid
 
+from monai_phiseg import __version__
 from monai_phiseg.io.atomic import atomic_path
 from monai_phiseg.io.guards import quiet, refusal
 from monai_phiseg.io.seg_sources import link_frames, source_image
@@ -54,7 +54,7 @@ def write_seg(
             instance_number=1,
             manufacturer=_PRODUCT,
             manufacturer_model_name=_text(model_name),
-            software_versions=version(_PRODUCT),
+            software_versions=__version__,
             device_serial_number="1",
             content_label="PHISEG",
             series_description=_text(f"Segmentation by {model_name}"),
@@ -79,7 +79,7 @@ def _segments(class_names: Sequence[str], model_name: str) -> "list[SegmentDescr
 
     tissue = hd.sr.CodedConcept("85756007", "SCT", "Tissue")
     family = hd.sr.CodedConcept("123110", "DCM", "Artificial Intelligence")
-    algorithm = hd.AlgorithmIdentificationSequence(_text(model_name), family, version(_PRODUCT))
+    algorithm = hd.AlgorithmIdentificationSequence(_text(model_name), family, __version__)
     return [
         hd.seg.SegmentDescription(number, _text(name), tissue, tissue, "AUTOMATIC", algorithm)
         for number, name in enumerate(class_names[1:], start=1)
