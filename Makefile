@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/monai-phiseg demo -o demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -9,6 +9,14 @@ from monai_phiseg.data import write_phantoms
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The tests that need the demo share a worker, so that it is trained once."""
+    for item in items:
+        if "demo" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("demo"))
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)

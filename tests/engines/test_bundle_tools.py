@@ -27,7 +27,7 @@ SCHEMA = {
 }
 
 
-@pytest.fixture(params=["phiseg", "lung_nodule_ct", "trained"])
+@pytest.fixture(params=["phiseg", "lung_nodule_ct", pytest.param("trained", marks=pytest.mark.xdist_group("demo"))])
 def bundle(request):
     return request.getfixturevalue("demo") / "model" if request.param == "trained" else ROOT / "bundles" / request.param
 
