@@ -126,10 +126,12 @@ class SamplingInferer(Inferer):
     @torch.no_grad()
     def presence_shifts(self, image: Tensor, network: Any) -> Tensor | None:
         """What `neighbours` adds to the presence noise of each slice. None where they say nothing, as of one slice."""
+        if not (self.neighbours and self.centre_only):
+            return None
         sampler = self._sampler_for(network)
         net: Any = sampler.fast
         images = as_images(plain(image), net.spatial_dims)
-        if not (self.neighbours and self.centre_only and net.presence) or len(images) == 1:
+        if not net.presence or len(images) == 1:
             return None
         window, middle = self._view(list(images.shape[2:]), net.spatial_dims)
         axes = [Axis(length, side, 0, ()) for length, side in zip(images[middle].shape[2:], window, strict=True)]
