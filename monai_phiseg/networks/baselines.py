@@ -10,11 +10,11 @@ from monai.networks.nets import UNet
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from monai_phiseg.networks import paper
 from monai_phiseg.networks.base import Latents, SamplingNetwork, TrainingPass
 from monai_phiseg.networks.blocks import conv, convs, crop, per_sample, upsample, with_background
 from monai_phiseg.networks.geometry import Pyramid
 from monai_phiseg.networks.hierarchy import encoder_levels, gaussian
+from monai_phiseg.networks.paper import PAPER
 from monai_phiseg.networks.phiseg import PHiSeg
 
 
@@ -23,7 +23,7 @@ class GlobalLatent(nn.Module):
 
     def __init__(self, pyramid: Pyramid, in_channels: int, size: int) -> None:
         super().__init__()
-        self.encoder = nn.Sequential(*encoder_levels(pyramid, in_channels, paper.ENCODER_CONVS))
+        self.encoder = nn.Sequential(*encoder_levels(pyramid, in_channels, PAPER.prior_convs))
         self.head = conv(pyramid.dims, pyramid.channels[-1], 2 * size, 1)
         self.axes = list(range(2, 2 + pyramid.dims))
 
@@ -48,13 +48,12 @@ class ProbabilisticUNet(SamplingNetwork):
         width: float = 1.0,
     ) -> None:
         super().__init__(spatial_dims, in_channels, out_channels)
-        pyramid = Pyramid(spatial_dims, channels, paper.CHANNELS, strides, width)
+        pyramid = Pyramid(spatial_dims, channels, PAPER.channels, strides, width)
         widths, finer = pyramid.channels, pyramid.down_to(0)[1:]
-        self.down = nn.ModuleList(encoder_levels(pyramid, in_channels, paper.ENCODER_CONVS))
+        self.down = nn.ModuleList(encoder_levels(pyramid, in_channels, PAPER.prior_convs))
         self.grow = nn.ModuleList(upsample(pyramid.strides[level], smooth=True) for level in finer)
         self.up = nn.ModuleList(
-            convs(spatial_dims, widths[level] + widths[level + 1], widths[level], paper.ENCODER_CONVS)
-            for level in finer
+            convs(spatial_dims, widths[level] + widths[level + 1], widths[level], PAPER.prior_convs) for level in finer
         )
         self.prior = GlobalLatent(pyramid, in_channels, latent_channels)
         self.posterior = GlobalLatent(pyramid, in_channels + out_channels, latent_channels)
@@ -106,7 +105,7 @@ class DeterministicUNet(SamplingNetwork):
         width: float = 1.0,
     ) -> None:
         super().__init__(spatial_dims, in_channels, out_channels)
-        pyramid = Pyramid(spatial_dims, channels, paper.CHANNELS, strides, width)
+        pyramid = Pyramid(spatial_dims, channels, PAPER.channels, strides, width)
         steps: list = [tuple(stride) for stride in pyramid.strides]
         self.unet = UNet(
             spatial_dims, in_channels, out_channels - 1, pyramid.channels, steps, num_res_units=2, norm="batch"

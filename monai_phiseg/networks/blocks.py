@@ -78,6 +78,28 @@ def upsample(stride: Sequence[int], smooth: bool) -> nn.Module:
     return nn.Upsample(scale_factor=tuple(float(step) for step in stride), mode=mode)
 
 
+class SmoothLogits(nn.Module):
+    """`upsample(stride, smooth=True)`. With few channels, the CPU is several times faster one axis at a time."""
+
+    def __init__(self, stride: Sequence[int]) -> None:
+        super().__init__()
+        self.stride, self.at_once = list(stride), upsample(stride, smooth=True)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.is_cuda:
+            return self.at_once(x)
+        rows = F.interpolate(x.flatten(1, -2), scale_factor=float(self.stride[-1]), mode="linear")
+        x = rows.reshape(list(x.shape[:-1]) + [-1])
+        for axis in range(x.dim() - 2, 1, -1):
+            step, length = self.stride[axis - 2], x.shape[axis]
+            padded = torch.cat([x.narrow(axis, 0, 1), x, x.narrow(axis, length - 1, 1)], axis).unsqueeze(axis + 1)
+            shares = (torch.arange(step, dtype=x.dtype, device=x.device) + (1 - step % 2) / 2) / step
+            shares = shares.reshape([step] + [1] * (x.dim() - 1 - axis))
+            between = torch.lerp(padded.narrow(axis, 0, length + 1), padded.narrow(axis, 1, length + 1), shares)
+            x = between.flatten(axis, axis + 1).narrow(axis, (step + 1) // 2, step * length)
+        return x
+
+
 class PixelShuffle(nn.Module):
     """Channels to space, with a factor per axis, which neither torch's nor MONAI's takes."""
 

@@ -1,29 +1,28 @@
-"""The blocks of the `compact` architecture, which does all its per-sample work at the latents' resolutions."""
+"""The `compact` and `lean` architectures, which do all their per-sample work at the latents' resolutions."""
 
+from functools import partial
 from math import prod
 
 from torch import Tensor, nn
 
 from monai_phiseg.networks.blocks import PixelShuffle, conv, conv_norm, convs, crop, per_sample, upsample
 from monai_phiseg.networks.geometry import Pyramid
-
-CHANNELS = (16, 32, 64, 96, 128, 128, 128)
-LATENT_CHANNELS = 4
-ENCODER_CONVS = 2
-SHARES_COARSE_FEATURES = True
+from monai_phiseg.networks.hierarchy import Architecture
 
 
 class Head(nn.Module):
     """The parameters of one level's Gaussian, from the image's features and the coarser draw."""
 
-    def __init__(self, pyramid: Pyramid, level: int, latent_channels: int, out_channels: int) -> None:
+    def __init__(
+        self, pyramid: Pyramid, level: int, latent_channels: int, out_channels: int, lean: bool = False
+    ) -> None:
         super().__init__()
-        dims, width = pyramid.dims, pyramid.channels[min(2, pyramid.coarsest)]
+        dims, width = pyramid.dims, pyramid.channels[min(1 if lean else 2, pyramid.coarsest)]
         self.condition = conv_norm(dims, pyramid.channels[level], width)
         self.from_coarser = None
         if level < pyramid.coarsest:
             self.from_coarser = nn.Sequential(
-                upsample(pyramid.strides[level], smooth=True), conv(dims, latent_channels, width, bias=False)
+                upsample(pyramid.strides[level], smooth=not lean), conv(dims, latent_channels, width, bias=False)
             )
         self.body = nn.Sequential(nn.ReLU(), *convs(dims, width, width, 1), conv(dims, width, out_channels, 1))
 
@@ -38,7 +37,7 @@ class Head(nn.Module):
 class Stage(nn.Module):
     """One level of the decoder. Its logits are up to two levels finer than its features."""
 
-    def __init__(self, pyramid: Pyramid, level: int, latent_channels: int, classes: int) -> None:
+    def __init__(self, pyramid: Pyramid, level: int, latent_channels: int, classes: int, lean: bool = False) -> None:
         super().__init__()
         dims, width = pyramid.dims, pyramid.channels[level]
         self.from_draw = conv(dims, latent_channels, width) if level >= pyramid.finest_latent else None
@@ -47,7 +46,7 @@ class Stage(nn.Module):
             self.from_coarser = nn.Sequential(
                 conv(dims, pyramid.channels[level + 1], width, 1), upsample(pyramid.strides[level], smooth=False)
             )
-        self.body = nn.Sequential(nn.ReLU(inplace=True), *convs(dims, width, width, 2))
+        self.body = nn.Sequential(nn.ReLU(inplace=True), *convs(dims, width, width, 1 if lean else 2))
         factor = pyramid.factor(level, level - last_stage(pyramid))
         self.to_logits = nn.Sequential(conv(dims, width, classes * prod(factor), 1), PixelShuffle(factor))
         # The voxels of one block start alike. Unlearning a random checkerboard is slow, above all for SGD.
@@ -74,3 +73,18 @@ def last_stage(pyramid: Pyramid) -> int:
 def sample_cost(pyramid: Pyramid) -> int:
     level = last_stage(pyramid)
     return 2 * pyramid.channels[level] // prod(pyramid.factor(level))
+
+
+COMPACT = Architecture(
+    channels=(16, 32, 64, 96, 128, 128, 128),
+    latent_channels=4,
+    prior_convs=2,
+    posterior_convs=2,
+    shares_coarse_features=True,
+    head=Head,
+    stage=Stage,
+    last_stage=last_stage,
+    sample_cost=sample_cost,
+)
+# The prior's encoder, which alone has to understand the image, stays whole.
+LEAN = COMPACT._replace(posterior_convs=1, head=partial(Head, lean=True), stage=partial(Stage, lean=True))

@@ -1,14 +1,29 @@
-"""PHiSeg's two halves, for either architecture. Every list here runs from fine to coarse."""
+"""PHiSeg's two halves, for any architecture. Every list here runs from fine to coarse."""
 
-from types import ModuleType
+from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from monai_phiseg.networks.base import Latents
-from monai_phiseg.networks.blocks import Pool, conv, convs, crop, per_sample, upsample
+from monai_phiseg.networks.blocks import Pool, SmoothLogits, conv, convs, crop, per_sample, upsample
 from monai_phiseg.networks.geometry import Pyramid
+
+
+class Architecture(NamedTuple):
+    """All that one PHiSeg does differently from another."""
+
+    channels: tuple[int, ...]
+    latent_channels: int
+    prior_convs: int  # per level of its encoder
+    posterior_convs: int
+    shares_coarse_features: bool  # the prior adds each coarser level's features to the finer one's
+    head: Callable[[Pyramid, int, int, int], nn.Module]
+    stage: Callable[[Pyramid, int, int, int], nn.Module]
+    last_stage: Callable[[Pyramid], int]
+    sample_cost: Callable[[Pyramid], int]
 
 
 def encoder_levels(pyramid: Pyramid, in_channels: int, count: int) -> list[nn.Sequential]:
@@ -33,19 +48,20 @@ class LatentNet(nn.Module):
     """The prior or the posterior: an encoder, and a diagonal Gaussian per level given the next coarser draw."""
 
     def __init__(
-        self, blocks: ModuleType, pyramid: Pyramid, in_channels: int, widths: list[int], share_features: bool
+        self, blocks: Architecture, pyramid: Pyramid, in_channels: int, widths: list[int], is_prior: bool
     ) -> None:
         super().__init__()
         dims, channels = pyramid.dims, pyramid.channels
-        self.encoder = nn.ModuleList(encoder_levels(pyramid, in_channels, blocks.ENCODER_CONVS))
+        depth = blocks.prior_convs if is_prior else blocks.posterior_convs
+        self.encoder = nn.ModuleList(encoder_levels(pyramid, in_channels, depth))
         levels = pyramid.down_to(pyramid.finest_latent)
         self.lateral = nn.ModuleList(
             nn.Sequential(conv(dims, channels[at + 1], channels[at], 1), upsample(pyramid.strides[at], smooth=False))
-            for at in (levels[1:] if share_features else [])
+            for at in (levels[1:] if is_prior and blocks.shares_coarse_features else [])
         )
         self.passed_on = widths[0] if len(widths) > 1 else 0
         self.heads = nn.ModuleList(
-            blocks.Head(pyramid, level, self.passed_on, 2 * width)
+            blocks.head(pyramid, level, self.passed_on, 2 * width)
             for level, width in zip(levels, reversed(widths), strict=True)
         )
 
@@ -83,13 +99,13 @@ class LatentNet(nn.Module):
 class Decoder(nn.Module):
     """From the draws alone to each level's running sum of foreground logits."""
 
-    def __init__(self, blocks: ModuleType, pyramid: Pyramid, latent_channels: int, classes: int) -> None:
+    def __init__(self, blocks: Architecture, pyramid: Pyramid, latent_channels: int, classes: int) -> None:
         super().__init__()
         last = blocks.last_stage(pyramid)
         levels = pyramid.down_to(last)
-        self.stages = nn.ModuleList(blocks.Stage(pyramid, level, latent_channels, classes) for level in levels)
+        self.stages = nn.ModuleList(blocks.stage(pyramid, level, latent_channels, classes) for level in levels)
         self.grow = nn.ModuleList(
-            [nn.Identity(), *(upsample(pyramid.strides[level - last], smooth=True) for level in levels[1:])]
+            [nn.Identity(), *(SmoothLogits(pyramid.strides[level - last]) for level in levels[1:])]
         )
         self.factors = [pyramid.factor(level - last) for level in reversed(levels)]
         self.latent_channels = latent_channels

@@ -5,11 +5,7 @@ from torch import Tensor, nn
 
 from monai_phiseg.networks.blocks import conv, convs, crop, upsample
 from monai_phiseg.networks.geometry import Pyramid
-
-CHANNELS = (32, 64, 128, 192, 192, 192, 192)
-LATENT_CHANNELS = 2
-ENCODER_CONVS = 3
-SHARES_COARSE_FEATURES = False
+from monai_phiseg.networks.hierarchy import Architecture
 
 
 class Head(nn.Module):
@@ -72,3 +68,16 @@ def last_stage(pyramid: Pyramid) -> int:
 
 def sample_cost(pyramid: Pyramid) -> int:
     return 2 * pyramid.channels[pyramid.finest_latent]
+
+
+PAPER = Architecture(
+    channels=(32, 64, 128, 192, 192, 192, 192),
+    latent_channels=2,
+    prior_convs=3,
+    posterior_convs=3,
+    shares_coarse_features=False,
+    head=Head,
+    stage=Stage,
+    last_stage=last_stage,
+    sample_cost=sample_cost,
+)

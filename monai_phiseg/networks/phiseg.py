@@ -6,13 +6,14 @@ import torch
 from torch import Tensor
 
 from monai_phiseg.errors import InputError
-from monai_phiseg.networks import compact, paper
 from monai_phiseg.networks.base import Latents, SamplingNetwork, TrainingPass
 from monai_phiseg.networks.blocks import with_background
+from monai_phiseg.networks.compact import COMPACT, LEAN
 from monai_phiseg.networks.geometry import Pyramid
 from monai_phiseg.networks.hierarchy import Decoder, LatentNet
+from monai_phiseg.networks.paper import PAPER
 
-ARCHITECTURES = {"compact": compact, "paper": paper}
+ARCHITECTURES = {"lean": LEAN, "compact": COMPACT, "paper": PAPER}
 
 
 class PHiSeg(SamplingNetwork):
@@ -24,7 +25,7 @@ class PHiSeg(SamplingNetwork):
         spatial_dims: 2 or 3.
         in_channels: the image's channels.
         out_channels: the classes, counting the background.
-        architecture: "compact", or "paper" for the original, which costs far more per sample.
+        architecture: "compact"; "lean", which does about half its work; or "paper", the original, which does far more.
         latent_levels: how many of the coarsest levels carry a latent. By default all but the finest two.
         channels: the encoder's width at each resolution level.
         strides: the pooling between each two levels, as a number or one per axis: (2, 2, 1) suits thick slices.
@@ -51,15 +52,15 @@ class PHiSeg(SamplingNetwork):
         if architecture not in ARCHITECTURES:
             raise InputError(f"architecture is {architecture!r}; use one of {', '.join(ARCHITECTURES)}")
         blocks = ARCHITECTURES[architecture]
-        pyramid = Pyramid(spatial_dims, channels, blocks.CHANNELS, strides, width, latent_levels)
-        latent_channels = latent_channels or blocks.LATENT_CHANNELS
+        pyramid = Pyramid(spatial_dims, channels, blocks.channels, strides, width, latent_levels)
+        latent_channels = latent_channels or blocks.latent_channels
         levels = range(pyramid.finest_latent, pyramid.coarsest + 1)
 
         self.presence = presence
         self.latent_widths = [latent_channels] * (len(levels) - 1) + [latent_channels + presence]
         self.latent_strides = [pyramid.factor(level) for level in levels]
-        self.prior = LatentNet(blocks, pyramid, in_channels, self.latent_widths, blocks.SHARES_COARSE_FEATURES)
-        self.posterior = LatentNet(blocks, pyramid, in_channels + out_channels, self.latent_widths, False)
+        self.prior = LatentNet(blocks, pyramid, in_channels, self.latent_widths, is_prior=True)
+        self.posterior = LatentNet(blocks, pyramid, in_channels + out_channels, self.latent_widths, is_prior=False)
         self.decoder = Decoder(blocks, pyramid, latent_channels, out_channels - 1)
         self.logit_strides = self.decoder.factors
         self.sample_cost = 2 * out_channels + blocks.sample_cost(pyramid)

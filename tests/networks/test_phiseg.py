@@ -10,10 +10,11 @@ from monai.data import MetaTensor
 from monai_phiseg import DeterministicUNet, PHiSeg, PHiSegLoss, ProbabilisticUNet, Sampler
 from monai_phiseg.errors import InputError
 from monai_phiseg.networks.base import presence_score, presence_unit
-from monai_phiseg.networks.blocks import PixelShuffle, conv
+from monai_phiseg.networks.blocks import PixelShuffle, SmoothLogits, conv
 
 KINDS = {
     "compact": {},
+    "lean": {"architecture": "lean"},
     "paper": {"architecture": "paper"},
     "presence": {"presence": True},
     "probabilistic": {"kind": ProbabilisticUNet},
@@ -24,7 +25,7 @@ def seed(number=1):
     return torch.Generator().manual_seed(number)
 
 
-@pytest.mark.parametrize(("architecture", "millions"), [("paper", 17.8), ("compact", 4.4)])
+@pytest.mark.parametrize(("architecture", "millions"), [("paper", 17.8), ("compact", 4.4), ("lean", 2.7)])
 def test_parameter_counts(architecture, millions):
     assert sum(p.numel() for p in PHiSeg(2, 1, 2, architecture).parameters()) / 1e6 == pytest.approx(millions, abs=0.05)
 
@@ -32,7 +33,7 @@ def test_parameter_counts(architecture, millions):
 @settings(max_examples=25, deadline=None, derandomize=True)
 @given(
     size=st.lists(st.integers(1, 21), min_size=2, max_size=3),
-    architecture=st.sampled_from(["compact", "paper"]),
+    architecture=st.sampled_from(["lean", "compact", "paper"]),
     levels=st.integers(1, 4),
     channels=st.integers(1, 3),
     classes=st.integers(2, 4),
@@ -58,7 +59,7 @@ def test_baselines_are_drop_ins(kind, size):
     assert torch.equal(samples[:, 0], samples[:, 1]) == (kind is DeterministicUNet)
 
 
-@pytest.mark.parametrize("name", ["compact", "paper", "presence"])
+@pytest.mark.parametrize("name", ["lean", "compact", "paper", "presence"])
 def test_with_the_draws_fixed_the_image_cannot_change_the_output(name):
     network, (first, second) = small(**KINDS[name]), torch.randn(2, 1, 1, 16, 16)
     noise = network.draw_noise(first, 4)
@@ -67,7 +68,7 @@ def test_with_the_draws_fixed_the_image_cannot_change_the_output(name):
     assert torch.equal(network.sample(second, noise=noise), network.sample(first, noise=noise))
 
 
-@pytest.mark.parametrize("architecture", ["compact", "paper"])
+@pytest.mark.parametrize("architecture", ["lean", "compact", "paper"])
 def test_a_draw_depends_on_the_coarser_one_and_not_the_finer(architecture):
     network, image = small(architecture=architecture, latent_levels=3), torch.randn(1, 1, 16, 16)
     noise = network.draw_noise(image, 1)
@@ -208,3 +209,15 @@ def test_the_sampler_follows_training_and_leaves_the_network_alone(fused):
     torch.optim.AdamW(network.parameters(), 0.05, fused=fused).step()
     expected = network.eval().sample(image, 2, seed())
     torch.testing.assert_close(sampler(image, 2, seed()), expected, atol=1e-3, rtol=1e-3)
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.lists(st.tuples(st.integers(1, 7), st.integers(1, 4)), min_size=2, max_size=3))
+def test_logits_grow_as_torch_interpolates_them(axes):
+    size, stride = zip(*axes, strict=True)
+    x = torch.randn(2, 3, *size, requires_grad=True)
+    ours = SmoothLogits(stride)(x)
+    theirs = torch.nn.functional.interpolate(x, scale_factor=stride, mode=("bilinear", "trilinear")[len(size) - 2])
+    weights = torch.randn_like(theirs)
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(torch.autograd.grad(ours, x, weights), torch.autograd.grad(theirs, x, weights))
