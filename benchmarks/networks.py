@@ -27,7 +27,7 @@ def unet(dims: int) -> UNet:
 @torch.no_grad()
 def sampling() -> None:
     image = torch.randn(1, 1, 128, 128, device=DEVICE)
-    paper, compact = (PHiSeg(2, 1, 2, name).to(DEVICE).eval() for name in ("paper", "compact"))
+    paper, compact, lean = (PHiSeg(2, 1, 2, name).to(DEVICE).eval() for name in ("paper", "compact", "lean"))
     copies = image.expand(10, -1, -1, -1)
     baseline = 10 * seconds(lambda: paper.sample(copies, 1), 3, 1)
     show("100 samples of 128x128: baseline, run whole for each", baseline)
@@ -36,6 +36,9 @@ def sampling() -> None:
         ("compact, net.sample", compact.sample),
         ("compact, Sampler in float32", Sampler(compact, torch.float32)),
         ("compact, Sampler", Sampler(compact)),
+        ("lean, net.sample", lean.sample),
+        ("lean, Sampler in float32", Sampler(lean, torch.float32)),
+        ("lean, Sampler", Sampler(lean)),
     ):
         time = seconds(
             partial(draw, image, 100), *((2, 1) if name.startswith("paper") and not image.is_cuda else (10, 3))
@@ -47,9 +50,10 @@ def sampling() -> None:
         ((200, 312), 10, (10, 100)),
         ((72, 88, 40), 2, (1, 10, 100)),
     ):
-        sampler, image = Sampler(PHiSeg(len(size), 1, classes).to(DEVICE)), torch.randn(1, 1, *size, device=DEVICE)
+        sampler = Sampler(PHiSeg(len(size), 1, classes, "lean").to(DEVICE))
+        image = torch.randn(1, 1, *size, device=DEVICE)
         for count in counts:
-            show(f"{count} of {size}, {classes} classes: Sampler", seconds(partial(sampler, image, count), 2))
+            show(f"{count} of {size}, {classes} classes: lean, Sampler", seconds(partial(sampler, image, count), 2))
 
 
 def step_time(network: torch.nn.Module, loss: Callable[..., torch.Tensor], *shape: int, repeats: int = 5) -> float:
@@ -111,7 +115,8 @@ def training() -> None:
         datalist = write_phantoms(folder, (32, 1, 0), (128, 128))
         for name, batch, settings in (
             ("ELBO, paper", 12, {"configs": ["paper"]}),
-            ("ELBO, compact", 64, {"loss#energy_weight": 0}),
+            ("ELBO, compact", 64, {"loss#energy_weight": 0, "network_def#architecture": "compact"}),
+            ("ELBO, lean", 64, {"loss#energy_weight": 0}),
             ("default recipe", 32, {}),
         ):
             rate = bundle_rate(datalist, batch, **settings)

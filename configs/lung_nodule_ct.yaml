@@ -7,6 +7,7 @@ spacing: [[0.45, 1.0], [0.45, 1.0], null]
 crop_size: [128, 128]
 needs_point: true
 patch_size: [64, 64]
+network_def#architecture: compact
 network_def#channels: [16, 32, 48, 64, 96, 96]
 epochs: 36
 val_interval: 36

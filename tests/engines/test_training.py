@@ -269,3 +269,23 @@ def test_training_on_stacks_fits_the_neighbours_and_the_bundle_keeps_them(tmp_pa
     settings = QUICK | {"crop_size": [24, 24], "patch_size": [16, 16], "inferer#neighbours": asked}
     model = api.train(data, tmp_path / "model", **settings)
     assert bool(api.load_model(model).inferer.neighbours) == fitted
+
+
+def architecture(model):
+    return read_config(model / "configs/inference.yaml")["network_def"].get("architecture")
+
+
+def test_new_models_are_lean_and_fine_tuning_keeps_that_beside_other_network_settings(phantoms, tmp_path):
+    first = api.train(phantoms, tmp_path / "first", **QUICK)
+    tuned = api.train(phantoms, tmp_path / "tuned", start_from=first, **QUICK)
+    assert architecture(first) == architecture(tuned) == "lean"
+
+
+def test_a_bundle_that_names_no_architecture_stays_compact(phantoms, tmp_path):
+    old = api.train(phantoms, tmp_path / "old", **QUICK, **{"network_def#architecture": "compact"})
+    for path in (old / "configs").glob("*.yaml"):
+        path.write_text(path.read_text().replace("  architecture: compact\n", ""))
+    tuned = api.train(phantoms, tmp_path / "tuned", start_from=old, **QUICK)
+    repeated = api.train(phantoms, tmp_path / "repeated", [old / "configs/train.yaml"])
+    assert architecture(old) is architecture(tuned) is architecture(repeated) is None
+    assert weights(old).keys() == weights(tuned).keys() == weights(repeated).keys()
