@@ -59,6 +59,8 @@ def crop(x: Tensor, size: list[int]) -> Tensor:
 def pool(x: Tensor, stride: list[int]) -> Tensor:
     """Average pooling that rounds sizes up."""
     kernel = [min(step, x.shape[2 + axis]) for axis, step in enumerate(stride)]
+    if max(kernel) == 1:
+        return x
     if len(stride) == 2:
         return F.avg_pool2d(x, kernel, ceil_mode=True)
     return F.avg_pool3d(x if x.is_cuda else x.float(), kernel, ceil_mode=True).to(x.dtype)  # no bf16 on the CPU
