@@ -39,6 +39,7 @@ def sampling() -> None:
         ("lean, net.sample", lean.sample),
         ("lean, Sampler in float32", Sampler(lean, torch.float32)),
         ("lean, Sampler", Sampler(lean)),
+        ("lean, compiled Sampler", Sampler(lean, compile=True)),
     ):
         time = seconds(
             partial(draw, image, 100), *((2, 1) if name.startswith("paper") and not image.is_cuda else (10, 3))

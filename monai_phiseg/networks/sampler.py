@@ -25,10 +25,11 @@ class Sampler:
     Args:
         network: any network of this package, or its TorchScript export, which is run as it is.
         dtype: the precision of the convolutions, if not the fastest.
+        compile: also fuse kernels with `torch.compile`, which takes up to a minute at the first call of a new shape.
     """
 
-    def __init__(self, network: SamplingNetwork, dtype: torch.dtype | None = None) -> None:
-        self.network, self.requested_dtype = network, dtype
+    def __init__(self, network: SamplingNetwork, dtype: torch.dtype | None = None, compile: bool = False) -> None:
+        self.network, self.requested_dtype, self.compile = network, dtype, compile
         self.refresh()
 
     def refresh(self) -> None:
@@ -42,6 +43,9 @@ class Sampler:
         else:
             self.dtype = self.requested_dtype or fast_dtype(self.device)
             self.fast = _folded(self.network, self.dtype)
+        self.encode, self.draw = (
+            torch.compile(each, dynamic=False) if self.compile else each for each in (self.fast.encode, self.fast.draw)
+        )
         self.activations = CPU_ACTIVATIONS
         if self.device.type == "cuda":
             self.activations = min(1 << 29, torch.cuda.mem_get_info(self.device)[0] // 32)
@@ -82,14 +86,14 @@ class Sampler:
             if per_chunk == count:
                 yield images, slice(0, count), self.graphed(part, *(n[images].to(self.device) for n in noise))
                 continue
-            conditions = self._call(self.fast.encode, part)
+            conditions = self._call(self.encode, part)
             for start in range(0, count, per_chunk):
                 samples = slice(start, min(count, start + per_chunk))
                 chunk = [level[images, samples].to(self.device) for level in noise]
-                yield images, samples, self._call(self.fast.draw, conditions, chunk, size)
+                yield images, samples, self._call(self.draw, conditions, chunk, size)
 
     def _sample(self, image: Tensor, *noise: Tensor) -> Tensor:
-        return self._call(self.fast.draw, self._call(self.fast.encode, image), list(noise), list(image.shape[2:]))
+        return self._call(self.draw, self._call(self.encode, image), list(noise), list(image.shape[2:]))
 
     def _call(self, method: Any, *arguments: Any) -> Any:
         with torch.autocast(self.device.type, enabled=False):

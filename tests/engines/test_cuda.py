@@ -7,10 +7,10 @@ from monai_phiseg import Sampler, api
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
-@pytest.mark.parametrize("dims", [2, 3])
-def test_a_replayed_graph_follows_its_inputs(dims):
+@pytest.mark.parametrize(("dims", "compiled"), [(2, False), (3, False), (2, True)])
+def test_a_replayed_graph_follows_its_inputs(dims, compiled):
     network = small(dims, presence=True).cuda()
-    sampler = Sampler(network, torch.float32)
+    sampler = Sampler(network, torch.float32, compiled)
     for _ in range(5):
         image = torch.randn(2, 1, *[16] * dims, device="cuda")
         noise = network.draw_noise(image, 4)

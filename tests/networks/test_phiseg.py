@@ -200,6 +200,14 @@ def test_the_samplers_chunks_do_not_change_its_result(activations):
     torch.testing.assert_close(sampler(image, 7, seed()), network.sample(image, 7, seed()), atol=1e-3, rtol=1e-3)
 
 
+def test_a_compiled_sampler_gives_the_same_and_follows_new_weights():
+    network, image = small(channels=(4, 8), presence=True), torch.randn(1, 1, 16, 16)
+    sampler = Sampler(network, torch.float32, compile=True)
+    for _ in range(2):
+        torch.testing.assert_close(sampler(image, 3, seed()), network.sample(image, 3, seed()), atol=1e-3, rtol=1e-3)
+        network.load_state_dict(small(channels=(4, 8), presence=True).state_dict())
+
+
 @pytest.mark.parametrize("fused", [False, True])
 def test_the_sampler_follows_training_and_leaves_the_network_alone(fused):
     network, image = small().train(), torch.randn(2, 1, 16, 16)
