@@ -86,6 +86,14 @@ def adopt_model(config: dict[str, Any], root: Path, defaults: dict[str, Any]) ->
     for key, value in model_settings(read_config(root / "configs" / "inference.yaml")).items():
         if key not in config or (key in defaults and _normal(config[key]) == _normal(defaults[key])):
             config[key] = copy.deepcopy(value)
+        elif lacks_architecture(config[key]) and isinstance(value, dict) and "architecture" in value:
+            config[key]["architecture"] = value["architecture"]  # changing another argument does not give it up
+
+
+def lacks_architecture(definition: Any) -> bool:
+    """Whether this defines a PHiSeg, and names no architecture."""
+    is_phiseg = isinstance(definition, dict) and definition.get("_target_", "").endswith(".PHiSeg")
+    return is_phiseg and "architecture" not in definition
 
 
 def _normal(value: Any) -> str:

@@ -15,7 +15,7 @@ from monai_phiseg.data.plan import Planner
 from monai_phiseg.data.splits import complete_split, split_record
 from monai_phiseg.data.survey import Survey, survey
 from monai_phiseg.engines import packaging
-from monai_phiseg.engines.config import adopt_model, model_digest, read_config, template, to_yaml
+from monai_phiseg.engines.config import adopt_model, lacks_architecture, model_digest, template, to_yaml
 from monai_phiseg.engines.model import METADATA, WEIGHTS, find_model, output_folder
 from monai_phiseg.engines.weights import halved, load_weights
 from monai_phiseg.errors import InputError
@@ -72,7 +72,7 @@ def train(parser: ConfigParser) -> Path:
         return folder
 
     found = check_data(parser, data)
-    plan = run["plan"] if run else distributed.gather(_plan(parser, found, start))[0]
+    plan = run["plan"] if run else distributed.gather(_plan(parser, found))[0]
     parser.update(copy.deepcopy(plan))
     saved = _portable(config)
     record = {"format_version": FORMAT_VERSION, "settings": asked, "plan": plan, "finished": False}
@@ -131,7 +131,7 @@ def _earlier_run(folder: Path, asked: str, overwrite: bool) -> dict[str, Any] | 
     return None
 
 
-def _plan(parser: ConfigParser, found: Survey, start: Path | None) -> dict[str, Any]:
+def _plan(parser: ConfigParser, found: Survey) -> dict[str, Any]:
     settings = {
         key: parser[key] if key == "intensity" else parser.get_parsed_content(key)
         for key in (*Planner.STEPS, "needs_point")
@@ -141,23 +141,16 @@ def _plan(parser: ConfigParser, found: Survey, start: Path | None) -> dict[str, 
     )
     plan = as_json(planner.derive())
     plan["class_names"] = [str(name).lstrip("$@%") for name in plan["class_names"]]  # a name is never config syntax
-    if architecture := _architecture(parser["network_def"], start, any(settings[key] is None for key in Planner.STEPS)):
-        plan["network_def#architecture"] = architecture
+    # A trained bundle's config leaves nothing to plan. If it names no architecture, it has the network's default.
+    is_new = parser["start_from"] is None and any(settings[key] is None for key in Planner.STEPS)
+    if is_new and lacks_architecture(parser["network_def"]):
+        plan["network_def#architecture"] = "lean"
     parser.update(copy.deepcopy(plan))
     epochs = parser.get_parsed_content("epochs")
     epochs = epochs or planner.epochs(
         parser.get_parsed_content("network"), parser.get_parsed_content("loss").energy_samples
     )
     return plan | {"epochs": epochs, "val_interval": parser.get_parsed_content("val_interval") or -(-epochs // 4)}
-
-
-def _architecture(network: Any, start: Path | None, is_new: bool) -> str | None:
-    """For a PHiSeg that names none. A trained bundle's config, which leaves nothing to plan, keeps the default."""
-    if not (isinstance(network, dict) and network["_target_"].endswith(".PHiSeg")) or "architecture" in network:
-        return None
-    if start:
-        return read_config(start / "configs/inference.yaml")["network_def"].get("architecture")
-    return "lean" if is_new else None
 
 
 def _portable(config: dict[str, Any]) -> dict[str, Any]:

@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 import torch
 from common import QUICK, ROOT, flags, python, rows, small
+from monai.bundle import ConfigParser
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from monai_phiseg import PHiSeg, PHiSegLoss, api, cli
 from monai_phiseg.analysis.shapes import pool_shapes, shape_statistics
 from monai_phiseg.data import Phantom, write_phantoms
 from monai_phiseg.engines import Muon, TrainStep, Validator
-from monai_phiseg.engines.config import read_config
+from monai_phiseg.engines.config import adopt_model, read_config, template
 from monai_phiseg.engines.optimizer import orthogonalise, orthogonalise_each
 from monai_phiseg.engines.teacher import PresenceTeacher
 from monai_phiseg.errors import InputError
@@ -279,6 +280,14 @@ def test_new_models_are_lean_and_fine_tuning_keeps_that_beside_other_network_set
     first = api.train(phantoms, tmp_path / "first", **QUICK)
     tuned = api.train(phantoms, tmp_path / "tuned", start_from=first, **QUICK)
     assert architecture(first) == architecture(tuned) == "lean"
+
+
+def test_the_templates_inference_keeps_the_architecture_beside_other_network_settings(phantoms, tmp_path):
+    parser = ConfigParser(template("inference"))
+    parser["network_def#width"] = QUICK["network_def#width"]
+    adopt_model(parser.get(), api.train(phantoms, tmp_path, **QUICK), template("inference"))
+    parser.get_parsed_content("network_def").load_state_dict(weights(tmp_path))
+    assert parser["network_def#architecture"] == "lean"
 
 
 def test_a_bundle_that_names_no_architecture_stays_compact(phantoms, tmp_path):
