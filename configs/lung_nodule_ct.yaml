@@ -9,7 +9,8 @@ needs_point: true
 patch_size: [64, 64]
 network_def#architecture: compact
 network_def#channels: [16, 32, 48, 64, 96, 96]
-epochs: 36
-val_interval: 36
+epochs: 96
+learning_rate: 0.005
+val_interval: 96
 val_samples: 100
 validate#evaluator#lean: 0.05

@@ -29,7 +29,6 @@ def test_its_configs_are_in_step_with_the_template():
     expected.update({key: trained[key] for key in (*Planner.STEPS, "val_interval", "datalist")})
     expected.update(read_config(ROOT / "configs/lung_nodule_ct.yaml"))
     expected.update({"neighbours": trained["neighbours"], "inferer#neighbours": "@neighbours"})
-    assert expected["network_def"].pop("architecture") == "compact"  # what a bundle that names none has
     expected.parse()
     assert trained == expected.get() == read_config(BUNDLE / "configs/train.json")
     for name in ("evaluate", "inference"):

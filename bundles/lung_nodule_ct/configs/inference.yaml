@@ -33,6 +33,7 @@ network_def:
   out_channels: $len(@labels or [0, 1])
   strides: '@strides'
   presence: $bool(@presence)
+  architecture: compact
   channels: [16, 32, 48, 64, 96, 96]
 preprocessing:
   _target_: Compose
@@ -112,4 +113,4 @@ evaluator:
   _target_: monai_phiseg.engines.Job
   name: inference
 run: [$@evaluator.run()]
-neighbours: [1.25, 1.16, -0.29]
+neighbours: [1.33, 1.1, -0.32]

@@ -9,14 +9,14 @@ device: $default_device()
 seed: 0
 memory_gb: 2
 cache_dir: $str(@output_dir) + '/training/cache'
-epochs: 36
+epochs: 96
 steps_per_epoch: 289
 batch_size: 32
-learning_rate: 0.008
+learning_rate: 0.005
 flip_axes: [0, 1]
 quarter_turns: true
 one_rater: false
-val_interval: 36
+val_interval: 96
 val_samples: 100
 ddp: {}
 spatial_dims: 2
@@ -44,6 +44,7 @@ network_def:
   out_channels: $len(@labels or [0, 1])
   strides: '@strides'
   presence: $bool(@presence)
+  architecture: compact
   channels: [16, 32, 48, 64, 96, 96]
 preprocessing:
   _target_: Compose
@@ -174,4 +175,4 @@ validate:
     num_samples: '@val_samples'
     lean: 0.05
 run: ['$@train::trainer.run()']
-neighbours: [1.25, 1.16, -0.29]
+neighbours: [1.33, 1.1, -0.32]
