@@ -1,11 +1,10 @@
 """Volume and longest axial diameter, on any grid."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import nibabel as nib
 import numpy as np
-import torch
 from scipy import ndimage
+
+from monai_phiseg.threads import in_threads
 
 _ANGLES = np.linspace(0, np.pi, 90, endpoint=False)  # a diameter comes out at most 0.015% short
 _IN_PLANE = np.zeros((3, 3, 3), bool)
@@ -54,6 +53,5 @@ def measure(masks: np.ndarray, affine: np.ndarray, axis: int, num_classes: int) 
         members = (mask == index for index in range(1, num_classes))
         return [(volume(member, affine), diameter(member, affine, axis)) for member in members]
 
-    with ThreadPoolExecutor(min(4, torch.get_num_threads())) as pool:  # each thread holds a few copies of its mask
-        volumes, diameters = np.array(list(pool.map(measure_one, masks))).T
+    volumes, diameters = np.array(in_threads(measure_one, masks)).T
     return {"volume": volumes, "diameter": diameters}

@@ -5,14 +5,13 @@ import torch
 from torch import Tensor
 
 from monai_phiseg.metrics.functional import pairwise_iou
-from monai_phiseg.transforms.grid import bounding_box
+from monai_phiseg.transforms.grid import bounding_box, in_memory_order
 
 
 def distances(samples: Tensor, num_classes: int) -> Tensor:
     """[N, N]: 1 - IoU between [N, ...] label maps."""
     part = samples[(slice(None), *bounding_box(samples))]
-    in_memory_order = sorted(range(1, part.dim()), key=part.stride, reverse=True)
-    return 1 - pairwise_iou(part.permute(0, *in_memory_order)[None], num_classes)[0]
+    return 1 - pairwise_iou(in_memory_order(part)[None], num_classes)[0]
 
 
 def disagreement(distance: Tensor, voters: np.ndarray) -> float:

@@ -70,12 +70,12 @@ def _nifti_blocks(header: Nifti1Header, volumes: np.ndarray, dtype: np.dtype) ->
             if not slab.any():
                 yield from [empty] * slab.shape[2]
                 continue
-            for plane in (slab if abs(slab.strides[0]) == slab.itemsize else _x_fastest(slab)).T:
+            for plane in (slab if abs(slab.strides[0]) == slab.itemsize else in_file_order(slab)).T:
                 yield plane.astype(dtype, copy=False).tobytes() if plane.any() else empty
 
 
-def _x_fastest(slab: np.ndarray) -> np.ndarray:
-    """Reorder a row at a time, which stays in the cache and is several times faster than one copy."""
+def in_file_order(slab: np.ndarray) -> np.ndarray:
+    """A copy with the first axis contiguous. A row at a time stays in the cache, and is several times faster."""
     result = np.empty(slab.shape, slab.dtype, order="F")
     for y in range(slab.shape[1]):
         result[:, y] = slab[:, y]

@@ -29,8 +29,8 @@ class _Layer:
     def pack(self, index: int, scale: int = 1) -> dict[str, Any] | None:
         if not self.occupied[0][index]:
             return None
-        patch = np.rint(self.patch(index) * scale).clip(0, 255).astype(np.uint8)
-        return pack_overlay(patch, self.rows.start, self.columns.start)
+        patch = self.patch(index) if scale == 1 else np.rint(self.patch(index) * scale)
+        return pack_overlay(patch.astype(np.uint8), self.rows.start, self.columns.start)
 
 
 def _read_slices(channels: Sequence[np.ndarray], shown: np.ndarray) -> np.ndarray:

@@ -14,6 +14,9 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
+from monai_phiseg.io.writing import in_file_order
+from monai_phiseg.threads import in_threads
+
 Box = tuple[slice, ...]
 
 
@@ -113,13 +116,17 @@ def regrid(array: Tensor, source: Grid, target: Grid) -> Tensor:
 
 
 def regrid_labels(labels: Tensor, source: Grid, target: Grid, inplace: bool = False) -> Tensor:
-    """[N, ...] uint8 class indices on `target`, with background beyond `source`. `inplace` may reuse their memory."""
-    if inplace and source.oriented(target.axcodes).matches(target):
-        mirrored = [axis for axis, code in enumerate(source.axcodes) if code not in target.axcodes]
-        for each in labels if mirrored else ():
-            each.copy_(each.flip(mirrored))
-        return labels.permute(0, *(1 + axis for axis in source_axes(source, target)))
+    """[N, ...] uint8 class indices on `target`, with background beyond `source`.
+
+    `inplace` may reuse their memory, and leaves them in the order in which files hold their voxels.
+    """
     order = source_axes(source, target)
+    if inplace and source.oriented(target.axcodes).matches(target):
+        mirrored = tuple(1 + axis for axis, code in enumerate(source.axcodes) if code not in target.axcodes)
+        arranged = np.flip(labels.numpy(), mirrored).transpose(0, *(1 + axis for axis in order))
+        stored = in_memory_order(labels).reshape(len(labels), *target.shape[::-1]).permute(0, 3, 2, 1)
+        in_threads(lambda into, each: np.copyto(into, in_file_order(each)), stored.numpy(), arranged)
+        return stored
     if source.transposed(order).matches(target):
         return labels.permute(0, *(1 + axis for axis in order))
     out = torch.from_numpy(lazy_zeros(len(labels), target.shape, np.uint8))
@@ -144,6 +151,11 @@ def regrid_labels(labels: Tensor, source: Grid, target: Grid, inplace: bool = Fa
 def lazy_zeros(count: int, shape: Sequence[int], dtype: type) -> np.ndarray:
     """[count, *shape] in the order in which files hold their voxels. What is never written takes no memory."""
     return np.zeros((count, *shape[::-1]), dtype).transpose(0, *range(len(shape), 0, -1))
+
+
+def in_memory_order(labels: Tensor) -> Tensor:
+    """A view of [N, ...] with the other axes from the longest stride to the shortest."""
+    return labels.permute(0, *sorted(range(1, labels.dim()), key=labels.stride, reverse=True))
 
 
 def interpolate_labels(interpolate: Callable[[Tensor], Tensor], labels: Tensor, classes: int) -> Tensor:

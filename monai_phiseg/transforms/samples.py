@@ -10,10 +10,11 @@ import numpy as np
 import torch
 from monai.config import KeysCollection
 from monai.transforms import MapTransform, Transform
-from scipy import ndimage
+from scipy import ndimage, special
 from torch import Tensor
 
 from monai_phiseg.networks.blocks import like, plain
+from monai_phiseg.threads import in_threads
 from monai_phiseg.transforms.grid import bounding_box, grid_of, lazy_zeros
 
 SLAB = 8  # slices counted at a time
@@ -42,15 +43,21 @@ class SummariseSamples(Transform):
         maps = [lazy_zeros(count, labels.shape[1:], dtype) for count, dtype in kinds]
         *box, last = bounding_box(labels)
         voters = self._voters(labels[:, *box, last]) if self.given_found else len(labels)
-        for start in range(last.start, last.stop, SLAB):
+        entropies = (special.entr(np.linspace(0, 1, len(labels) + 1)) / math.log(self.num_classes)).astype(np.float32)
+
+        def summarise(start: int) -> None:
             slab = (slice(None), *box, slice(start, min(last.stop, start + SLAB)))
             part = labels[slab].numpy().copy("K")  # counted in long runs, whichever axis is contiguous
-            votes = np.stack([(part == index).sum(0, dtype=np.uint16) for index in range(self.num_classes)])
-            shares = torch.from_numpy(votes.astype(np.float32)).div_(len(part))
-            maps[1][slab] = shares[1:].numpy()
-            maps[2][slab] = (torch.special.entr(shares).sum(0) / math.log(self.num_classes)).clamp_(0, 1).numpy()
-            votes[0] -= len(part) - voters
-            maps[0][slab] = votes.argmax(0)
+            consensus, probability, uncertainty = (each[slab] for each in maps)
+            votes = [(part == index).sum(0, dtype=np.uint16) for index in range(self.num_classes)]
+            uncertainty[0] = np.minimum(sum(entropies[each] for each in votes), 1)
+            most = votes[0] - (len(part) - voters)
+            for index, each in enumerate(votes[1:]):
+                probability[index] = each / np.float32(len(part))
+                np.copyto(consensus[0], index + 1, where=each > most)
+                most = np.maximum(most, each)
+
+        in_threads(summarise, range(last.start, last.stop, SLAB))
         return Summary(*(like(torch.from_numpy(each).to(samples.device), samples) for each in maps))
 
     @staticmethod

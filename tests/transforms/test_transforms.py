@@ -12,7 +12,7 @@ from scipy import ndimage, stats
 from monai_phiseg import transforms as T
 from monai_phiseg.errors import InputError
 from monai_phiseg.io import read_scan, read_volume, write_seg
-from monai_phiseg.transforms.grid import Grid, grid_of, regrid
+from monai_phiseg.transforms.grid import Grid, grid_of, regrid, regrid_labels
 
 AXCODES = st.sampled_from(["LPS", "RAS", "PIL", "SAR", "ILA", "ASL"])
 
@@ -47,6 +47,17 @@ def test_labels_come_back_where_they_were(axcodes, spacing, crop):
     back = T.ToSourceGridd("label")(data)["label"]
     assert torch.equal(back.affine, label.affine)
     assert (back != kept).sum() <= (0 if spacing is None else 0.02 * label.sum())
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(axcodes=AXCODES, layout=st.permutations(range(4)), step=st.integers(1, 2))
+def test_samples_in_any_layout_are_turned_in_place_as_nibabel_turns_them(axcodes, layout, step):
+    labels = torch.randint(5, (3, 4, 5, 6 * step), dtype=torch.uint8)
+    labels = labels.permute(layout).contiguous().permute(*np.argsort(layout))[..., ::step]
+    source = Grid(scanfiles.AXIAL, (4, 5, 6))
+    turn = nib.orientations.ornt_transform(nib.io_orientation(source.affine), nib.orientations.axcodes2ornt(axcodes))
+    expected = np.stack([nib.apply_orientation(each, turn) for each in labels.numpy()])
+    np.testing.assert_array_equal(regrid_labels(labels, source, source.oriented(axcodes), inplace=True), expected)
 
 
 def test_spacing_within_the_range_is_left_alone():
@@ -174,7 +185,7 @@ def test_only_the_named_axes_are_mirrored():
 
 
 def test_the_summary_equals_counting():
-    samples = torch.randint(3, (7, 6, 5, 4), dtype=torch.uint8)
+    samples = torch.randint(3, (7, 6, 5, 20), dtype=torch.uint8)
     samples[:, :2] = 0
     consensus, probability, uncertainty = T.SummariseSamples(3)(samples)
     shares = np.stack([(samples.numpy() == index).mean(0) for index in range(3)])
