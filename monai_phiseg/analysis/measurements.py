@@ -2,9 +2,11 @@
 
 import nibabel as nib
 import numpy as np
+import torch
 from scipy import ndimage
 
 from monai_phiseg.threads import in_threads
+from monai_phiseg.transforms.grid import bounding_box
 
 _ANGLES = np.linspace(0, np.pi, 90, endpoint=False)  # a diameter comes out at most 0.015% short
 _IN_PLANE = np.zeros((3, 3, 3), bool)
@@ -51,7 +53,8 @@ def measure(masks: np.ndarray, affine: np.ndarray, axis: int, num_classes: int) 
 
     def measure_one(mask: np.ndarray) -> list[tuple[float, float]]:
         members = (mask == index for index in range(1, num_classes))
-        return [(volume(member, affine), diameter(member, affine, axis)) for member in members]
+        parts = (member[bounding_box(torch.from_numpy(member[None]))] for member in members)
+        return [(volume(part, affine), diameter(part, affine, axis)) for part in parts]
 
     volumes, diameters = np.array(in_threads(measure_one, masks)).T
     return {"volume": volumes, "diameter": diameters}
