@@ -3,12 +3,9 @@
 import atexit
 import os
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
 
 import torch
 import torch.distributed as dist
-
-T = TypeVar("T")
 
 
 def join() -> None:
@@ -34,7 +31,7 @@ def world_size() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
-def gather(value: T) -> list[T]:
+def gather[T](value: T) -> list[T]:
     """Every rank's value, on every rank. It also makes the ranks wait for each other."""
     values = [value] * world_size()
     if len(values) > 1:
@@ -42,12 +39,12 @@ def gather(value: T) -> list[T]:
     return values
 
 
-def shard(items: Sequence[T]) -> Sequence[T]:
+def shard[T](items: Sequence[T]) -> Sequence[T]:
     """This rank's part. No item is repeated to even the parts out."""
     return items[rank() :: world_size()]
 
 
-def gather_shards(results: list[T]) -> list[T]:
+def gather_shards[T](results: list[T]) -> list[T]:
     """One result per item of `shard`, from all ranks, in the items' order."""
     parts = gather(results)
     return [parts[index % len(parts)][index // len(parts)] for index in range(sum(map(len, parts)))]

@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import torch
 
 MOST = 8  # each thread may hold a few copies of a scan's mask
-Result = TypeVar("Result")
 
 
-def in_threads(function: Callable[..., Result], *iterables: Iterable) -> list[Result]:
+def in_threads[Result](function: Callable[..., Result], *iterables: Iterable) -> list[Result]:
     """`map`, in order."""
     with ThreadPoolExecutor(min(MOST, torch.get_num_threads())) as pool:
         return list(pool.map(function, *iterables))

@@ -5,9 +5,12 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 import pydicom
+import pytest
 from pydicom import Dataset, FileMetaDataset
 from pydicom.uid import CTImageStorage, EnhancedCTImageStorage, ExplicitVRLittleEndian, MRImageStorage, generate_uid
 
+# highdicom never closes its in-memory databases, and Python says so in whichever test it collects them.
+NO_WARNINGS = pytest.mark.filterwarnings("error", "ignore:unclosed database:ResourceWarning")
 FLIP = np.diag([-1.0, -1.0, 1.0, 1.0])  # between RAS and LPS
 AXIAL = np.array([[-0.75, 0, 0, 21.5], [0, -0.5, 0, 40.25], [0, 0, 2.5, 103], [0, 0, 0, 1]])
 TILTED = np.array([[-0.75, 0, 0, 21.5], [0, -0.48, 0, 40.25], [0, -0.14, 2.5, 103], [0, 0, 0, 1]])

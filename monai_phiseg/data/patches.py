@@ -61,7 +61,7 @@ class PatchLoader:
             for count, dtype in ((self.channels, torch.float16), (self.raters, torch.uint8))
         )
         indices = self.rng.choice(len(self.chances), self.batch_size, p=self.chances)
-        cases, shapes = [self.store[index] for index in indices], self.shapes[indices]
+        cases, shapes = [self.store[index] for index in indices.tolist()], self.shapes[indices]
         layers, starts = self._place(cases, shapes[:, 0], shapes[:, 2:])
         first, counts = starts.clip(0), shapes[:, 1:2].clip(max=self.raters)
         spans = np.stack([first, np.minimum(starts + self.window, shapes[:, 2:]).clip(first)], axis=2)

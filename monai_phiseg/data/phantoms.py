@@ -31,7 +31,7 @@ class Phantom:
     cup_ratio: float
 
     @classmethod
-    def random(cls, shape: tuple[int, ...], rng: np.random.Generator) -> "Phantom":
+    def random(cls, shape: tuple[int, ...], rng: np.random.Generator) -> Phantom:
         size = np.array(shape)
         centre = size * rng.uniform(0.42, 0.58, len(size))
         radii = size * rng.uniform(0.22, 0.3) * rng.uniform(0.9, 1.1, len(size))

@@ -160,7 +160,7 @@ def _measure(facts: Facts, masks: list[np.ndarray], image: np.ndarray, grid: Gri
     facts.foreground = np.percentile(image[box][stacked.any(0)], [0.5, 99.5])
     if facts.is_picture:
         sizes = np.bincount(ndimage.label(stacked.any(0))[0].ravel())[1:]
-        facts.is_one_object = sizes.max() > 0.9 * sizes.sum()
+        facts.is_one_object = bool(sizes.max() > 0.9 * sizes.sum())
     values = sorted({value for found in facts.values.values() for value in found} - {0})
     indices = np.zeros(stacked.shape, np.uint8)
     for index, value in enumerate(values[:MOST_CLASSES], start=1):

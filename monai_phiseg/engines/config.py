@@ -141,7 +141,7 @@ def _sections(config: dict[str, Any], section: str) -> list[str]:
 def _number(key: str, value: Any) -> float:
     try:
         number = float(value)  # YAML reads 1e-3 as text
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         number = math.nan
     if not number >= 0:
         raise InputError(f"{key} is {value!r}; use a number from 0 up")

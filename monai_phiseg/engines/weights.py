@@ -18,7 +18,7 @@ def save_file(content: Any, path: Path) -> None:
     try:
         remove_leftovers(path)
         with atomic_path(path) as temporary:
-            temporary.write_bytes(buffer.getbuffer())
+            temporary.write_bytes(buffer.getvalue())
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}; make room, and run the same command to carry on") from error
 

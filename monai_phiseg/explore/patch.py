@@ -32,7 +32,7 @@ class Patch:
         self.window = list(segmenter.inferer.roi_size or [min(n, DEFAULT_SIDE[dims]) for n in grid.shape[:dims]])
         size = np.minimum([*self.window, *grid.shape[dims:]], grid.shape)
         start = np.floor(centre.round(3) - size / 2 + 1).astype(int).clip(0, grid.shape - size)
-        box = tuple(map(slice, start.tolist(), (start + size).tolist()))
+        box = tuple(map(slice, start.tolist(), (start + size).tolist(), strict=True))
         self.grid, self.image = grid.cropped(box), plain(prepared.data["image"])[(slice(None), *box)].clone()
         self.opening = int(np.clip(round(centre[2] - start[2]), 0, size[2] - 1))
         self.plane = _plane(self.grid, self.source_grid, self.volume.oriented)

@@ -38,7 +38,7 @@ class Frame:
         for keyword in ("SliceThickness", "SpacingBetweenSlices"):
             try:
                 value = abs(float(_lookup(self.header, self.index, "PixelMeasuresSequence", keyword)))
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 continue
             if 0 < value < np.inf:
                 return value

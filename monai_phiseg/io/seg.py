@@ -74,7 +74,7 @@ def _source_slices(like: Volume) -> np.ndarray:
     return np.rint(positions @ to_slice[:3] + to_slice[3]).astype(int).clip(0, like.shape[2] - 1)
 
 
-def _segments(class_names: Sequence[str], model_name: str) -> "list[SegmentDescription]":
+def _segments(class_names: Sequence[str], model_name: str) -> list[SegmentDescription]:
     import highdicom as hd
 
     tissue = hd.sr.CodedConcept("85756007", "SCT", "Tissue")

@@ -42,8 +42,8 @@ class Volume:
     modality: str = ""
     notes: str = ""
     path: Path = Path()
-    nifti_header: "Nifti1Header | None" = field(default=None, repr=False)
-    dicom_frames: "tuple[Frame, ...]" = field(default=(), repr=False)
+    nifti_header: Nifti1Header | None = field(default=None, repr=False)
+    dicom_frames: tuple[Frame, ...] = field(default=(), repr=False)
 
     @property
     def shape(self) -> tuple[int, ...]:

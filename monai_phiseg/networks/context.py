@@ -22,7 +22,7 @@ _TRANSPARENT = ("CloneBackward", "ToCopyBackward", "AliasBackward", "_DDPSinkBac
 
 @dataclass
 class Context:
-    network: "SamplingNetwork"
+    network: SamplingNetwork
     image: Tensor
     conditions: list[Tensor]
     autocast: torch.dtype | None
@@ -56,7 +56,7 @@ class _Tie(torch.autograd.Function):
 
 
 @torch.compiler.disable
-def attach_context(network: "SamplingNetwork", image: Tensor, conditions: list[Tensor]) -> Tensor:
+def attach_context(network: SamplingNetwork, image: Tensor, conditions: list[Tensor]) -> Tensor:
     """The mean prediction, carrying what the loss needs."""
     device = image.device.type
     autocast = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None

@@ -21,7 +21,7 @@ class Axis:
     end: float
 
     @classmethod
-    def covering(cls, values: Iterable[Any], start: float, end: float) -> "Axis":
+    def covering(cls, values: Iterable[Any], start: float, end: float) -> Axis:
         """The axis with round ticks that holds all the known values."""
         numbers = [value for value in values if known(value)] or [0.0]
         low, high = min(numbers), max(numbers)

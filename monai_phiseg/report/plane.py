@@ -29,7 +29,7 @@ class Plane:
     oriented: bool
 
     @classmethod
-    def of(cls, affine: np.ndarray, shape: tuple[int, ...], oriented: bool) -> "Plane":
+    def of(cls, affine: np.ndarray, shape: tuple[int, ...], oriented: bool) -> Plane:
         """The radiological view of a grid, or the grid as it is stored where it has no orientation."""
         if not oriented:
             return cls("", (2, 1, 0), (1, 1, 1), affine, shape, False)

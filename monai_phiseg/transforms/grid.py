@@ -39,7 +39,7 @@ class Grid(NamedTuple):
     def index_of(self, points: np.ndarray) -> np.ndarray:
         return nib.affines.apply_affine(np.linalg.inv(self.affine), points)
 
-    def oriented(self, axcodes: str) -> "Grid":
+    def oriented(self, axcodes: str) -> Grid:
         """The same voxels, with the axes running towards `axcodes` as nearly as they can."""
         change = nib.orientations.ornt_transform(
             nib.io_orientation(self.affine), nib.orientations.axcodes2ornt(axcodes)
@@ -47,20 +47,20 @@ class Grid(NamedTuple):
         shape = tuple(self.shape[axis] for axis in np.argsort(change[:, 0]))
         return Grid(self.affine @ nib.orientations.inv_ornt_aff(change, self.shape), shape)
 
-    def transposed(self, order: Sequence[int]) -> "Grid":
+    def transposed(self, order: Sequence[int]) -> Grid:
         return Grid(self.affine[:, [*order, 3]], tuple(self.shape[axis] for axis in order))
 
-    def resized(self, shape: np.ndarray) -> "Grid":
+    def resized(self, shape: np.ndarray) -> Grid:
         """The same extent in another number of voxels."""
         scale = np.array(self.shape) / shape
         return Grid(self.affine @ nib.affines.from_matvec(np.diag(scale), (scale - 1) / 2), tuple(map(int, shape)))
 
-    def cropped(self, box: Box) -> "Grid":
+    def cropped(self, box: Box) -> Grid:
         """A part of the grid, which may reach beyond it."""
         shift = nib.affines.from_matvec(np.eye(3), [side.start for side in box])
         return Grid(self.affine @ shift, tuple(int(side.stop - side.start) for side in box))
 
-    def matches(self, other: "Grid") -> bool:
+    def matches(self, other: Grid) -> bool:
         """Whether both have the same voxels in the same order, up to the rounding that headers suffer."""
         corners = np.array(list(itertools.product(*((-0.5, length - 0.5) for length in self.shape))))
         moved = other.index_of(nib.affines.apply_affine(self.affine, corners)) - corners

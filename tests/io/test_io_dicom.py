@@ -13,13 +13,13 @@ from pydicom.uid import (
     RLELossless,
     SecondaryCaptureImageStorage,
 )
-from scanfiles import AXIAL, TILTED, phantom, values_on, write_series
+from scanfiles import AXIAL, NO_WARNINGS, TILTED, phantom, values_on, write_series
 from scipy.spatial.transform import Rotation
 
 from monai_phiseg.errors import InputError
 from monai_phiseg.io import read_scan, read_volume
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = NO_WARNINGS
 ARRAY = phantom()
 CORONAL = AXIAL[[0, 2, 1, 3]]
 

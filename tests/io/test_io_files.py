@@ -8,12 +8,12 @@ import torch
 from monai.data import list_data_collate
 from monai.transforms import LoadImage, LoadImaged
 from PIL import Image
-from scanfiles import AXIAL, FLIP, TILTED, phantom, write_nifti, write_series
+from scanfiles import AXIAL, FLIP, NO_WARNINGS, TILTED, phantom, write_nifti, write_series
 
 from monai_phiseg.errors import InputError
 from monai_phiseg.io import VolumeReader, read_scan, read_volume
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = NO_WARNINGS
 ARRAY = phantom()
 
 

@@ -18,7 +18,7 @@ PUBLIC = DATA / "public_dicom"
 
 pytestmark = [
     pytest.mark.skipif(not INDEX.exists(), reason="the reference data is not beside the repository"),
-    pytest.mark.filterwarnings("error"),
+    scanfiles.NO_WARNINGS,
 ]
 
 

@@ -9,12 +9,12 @@ import pydicom
 import pytest
 import SimpleITK as sitk
 from PIL import Image
-from scanfiles import AXIAL, FLIP, PATIENT, TILTED, phantom, read_seg, write_nifti, write_series
+from scanfiles import AXIAL, FLIP, NO_WARNINGS, PATIENT, TILTED, phantom, read_seg, write_nifti, write_series
 
 from monai_phiseg.errors import InputError
 from monai_phiseg.io import Volume, atomic_path, read_scan, write_image, write_seg
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = NO_WARNINGS
 ARRAY = phantom()
 SHEARED = AXIAL + np.outer([0, 0.8, 0, 0], [0, 0, 1, 0])
 MASK = (ARRAY % 3).astype(np.uint8) * np.array([0, 1, 1, 0, 1, 1], np.uint8)
