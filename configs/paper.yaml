@@ -14,3 +14,4 @@ augment#noise: 0
 train#step#max_norm: null
 train#engine#warmup: 0
 train#engine#decay: false
+train#engine#significance: 0.5  # keep the weights of the lowest validation GED

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from ignite.engine import Events
 from monai.engines import Trainer
+from scipy import special
 from torch import Tensor
 
 from monai_phiseg import distributed
@@ -23,7 +24,7 @@ from monai_phiseg.io.records import FORMAT_VERSION
 
 
 class PHiSegTrainer(Trainer):
-    """A MONAI trainer that leaves the network with the weights of its lowest validation GED.
+    """A MONAI trainer that leaves the network with its last weights, unless validation shows earlier ones to be better.
 
     Each epoch seeds its own noise and data from `seed`, its number and the rank. A run that resumes from the
     checkpoint of any epoch therefore ends as an unbroken one does.
@@ -31,7 +32,7 @@ class PHiSegTrainer(Trainer):
     After an epoch, `state.metrics` holds the means of the loss's terms, and `val_ged` if it was validated.
 
     Args:
-        validate: gives the network's validation GED.
+        validate: gives one score per validation case, whose mean is the GED.
         val_interval: epochs between validations. The last epoch is always validated.
         checkpoint: the file to resume from and to save to.
         checkpoint_seconds: the least time between checkpoints.
@@ -39,6 +40,8 @@ class PHiSegTrainer(Trainer):
         decay: let it then fall to zero along a cosine.
         presence_passes: after so many passes over the images, a `PresenceTeacher` takes over from the raters.
         presence_steps: but not before this step.
+        significance: weights are passed over if a paired t-test at this level finds them worse than the lowest GED so
+            far. On few cases, the lowest is often a half-trained network's luck. At 0.5, the lowest always wins.
     """
 
     def __init__(
@@ -46,7 +49,7 @@ class PHiSegTrainer(Trainer):
         max_epochs: int,
         train_data_loader: PatchLoader,
         step: TrainStep,
-        validate: Callable[[], float],
+        validate: Callable[[], Tensor],
         val_interval: int,
         checkpoint: str | Path,
         checkpoint_seconds: float = 30.0,
@@ -56,10 +59,11 @@ class PHiSegTrainer(Trainer):
         presence_steps: int = 5000,
         seed: int = 0,
         train_handlers: Sequence | None = None,
+        significance: float = 0.05,
     ) -> None:
         super().__init__(step.device, max_epochs, train_data_loader, decollate=False)
         self.loader, self.step, self.network, self.optimizer = train_data_loader, step, step.network, step.optimizer
-        self.validate, self.val_interval = validate, val_interval
+        self.validate, self.val_interval, self.significance = validate, val_interval, significance
         self.warmup, self.decay, self.seed = warmup, decay, seed
         self.checkpoint, self.checkpoint_seconds, self.saved_at = Path(checkpoint), checkpoint_seconds, time.monotonic()
         self.best: dict[str, Any] = {"ged": math.inf, "epoch": 0, "weights": None}
@@ -126,12 +130,22 @@ class PHiSegTrainer(Trainer):
         state.metrics.update(zip(state.output, means.tolist(), strict=True))
         if state.epoch % self.val_interval == 0 or state.epoch == state.max_epochs:
             keep_freed_memory(False)  # whole volumes rely on fresh pages, which take no memory until they are written
-            state.metrics["val_ged"] = self.validate()
-            if state.metrics["val_ged"] < self.best["ged"]:
-                self.best = {"ged": state.metrics["val_ged"], "epoch": state.epoch, "weights": weights}
+            scores = self.validate()
+            state.metrics["val_ged"] = float(scores.mean())
+            excess = scores - self.best.get("lowest", self.best["ged"])
+            if excess.mean() < 0:
+                self.best["lowest"] = scores
+            if not _is_positive(excess, self.significance):
+                self.best |= {"ged": state.metrics["val_ged"], "epoch": state.epoch, "weights": weights}
         due = "val_ged" in state.metrics or time.monotonic() - self.saved_at >= self.checkpoint_seconds
         if due and distributed.rank() == 0:
             content = {"epoch": state.epoch, "network": weights, "optimizer": self.optimizer.state_dict()}
             content |= {"teacher": self.teacher.average.state_dict()} if self.teacher else {}
             save_file({"format_version": FORMAT_VERSION, "best": self.best, **content}, self.checkpoint)
             self.saved_at = time.monotonic()
+
+
+def _is_positive(values: Tensor, significance: float) -> bool:
+    """Whether a one-sided t-test finds their mean above zero."""
+    count = len(values)
+    return count > 1 and bool(values.mean() > special.stdtrit(count - 1, 1 - significance) * values.std() / count**0.5)

@@ -1,4 +1,4 @@
-"""What training does with the validation cases: choose the best weights, and calibrate the intervals."""
+"""What training does with the validation cases: score the weights, and calibrate the intervals."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,7 +26,7 @@ def case_seed(seed: int, index: int) -> int:
 
 
 class Validator:
-    """Calling it gives the GED of `num_samples` samples, averaged over slices for a 2D network.
+    """Calling it gives each case's GED at `num_samples` samples, weighted by its slices for a 2D network.
 
     Args:
         lean: how far `calibrate_presence` lowers the typical score. At even odds an outline earns less Dice than an
@@ -43,14 +43,15 @@ class Validator:
             for data in dataset.data
         ]
 
-    def __call__(self) -> float:
+    def __call__(self) -> Tensor:
         network, scores = self.segmenter.network, []
         for prepared, raters, seed in self._prepared("validating"):
             labels = self.segmenter.draw_to_score(prepared, self.num_samples, seed).labels
             samples = self.segmenter.unfiltered(prepared, labels)
             iou = joint_iou(samples, raters, network.spatial_dims, network.out_channels)
             scores.append(ged_from_iou(iou, self.num_samples))
-        return float(torch.cat(distributed.gather_shards(scores)).mean())
+        cases = distributed.gather_shards(scores)
+        return torch.stack([each.sum() for each in cases]).cpu() * len(cases) / sum(map(len, cases))
 
     def calibrate_presence(self) -> None:
         """Make the chance of finding anything as sure as the validation cases bear out. Training overfits it first."""

@@ -1,6 +1,7 @@
 import errno
 import json
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -31,10 +32,10 @@ def weights(model):
 
 def test_a_trained_models_samples_are_whole_shapes_that_beat_its_mean(demo):
     segmenter, rng, scores, shapes = api.load_model(demo / "model"), np.random.default_rng(5), [], []
-    for _ in range(20):
+    for seed in range(20):
         phantom = Phantom.random((64, 64), rng)
         raters = torch.tensor(np.stack([phantom.rater(rng) for _ in range(20)]))[None]
-        samples = segmenter.sample(phantom.volume(rng))[..., 0]
+        samples = segmenter.sample(phantom.volume(rng), seed=seed)[..., 0]
         mean = SummariseSamples(3)(samples).consensus
         scores.append([compute_ged(each[None], raters, 3, unbiased=True).item() for each in (samples, mean)])
         shapes.append([shape_statistics(masks.numpy() == 2) for masks in (samples, raters[0])])
@@ -50,20 +51,46 @@ def test_training_logs_to_tensorboard_and_leaves_no_work_files(demo):
     assert {path.name for path in (demo / "model/training").iterdir()} == {"logs", "plan.yaml", "run.json", "split.csv"}
 
 
-def test_the_weights_of_the_lowest_ged_are_kept(phantoms, tmp_path, monkeypatch):
-    scores, seen = iter([0.5, 0.2, 0.9]), []
+LOWEST = [0.1, 0.3, 0.2]
+BY_CHANCE = [0.2, 0.25, 0.21]  # beside LOWEST, scipy's ttest_rel gives p = 0.35
+CLEARLY_WORSE = [0.13, 0.32, 0.22]  # p = 0.01, though it is no worse than BY_CHANCE
+
+
+@pytest.mark.parametrize(
+    ("scores", "significance", "kept"),
+    [
+        ([[0.5] * 3, LOWEST, CLEARLY_WORSE], 0.05, 1),
+        ([[0.5] * 3, LOWEST, BY_CHANCE], 0.05, 2),
+        ([[0.5] * 3, LOWEST, BY_CHANCE], 0.5, 1),
+        ([LOWEST, BY_CHANCE, CLEARLY_WORSE], 0.05, 1),
+        ([[0.1], [0.2], [0.3]], 0.05, 2),
+    ],
+)
+def test_the_last_weights_that_are_not_shown_worse_are_kept(
+    phantoms, tmp_path, monkeypatch, scores, significance, kept
+):
+    seen, name = [], "decoder.stages.0.to_logits.0.bias"
 
     def validate(self):
-        seen.append(self.segmenter.network.state_dict()["decoder.stages.0.to_logits.0.bias"].cpu().clone())
-        return next(scores)
+        seen.append(self.segmenter.network.state_dict()[name].cpu().clone())
+        return torch.tensor(scores[len(seen) - 1])
 
     monkeypatch.setattr(Validator, "__call__", validate)
-    model = api.train(phantoms, tmp_path, **QUICK | {"epochs": 3, "val_interval": 1})
-    assert [torch.equal(weights(model)["decoder.stages.0.to_logits.0.bias"], each) for each in seen] == [
-        False,
-        True,
-        False,
-    ]
+    settings = {"epochs": 3, "val_interval": 1, "train#engine#significance": significance}
+    model = api.train(phantoms, tmp_path, **QUICK | settings)
+    assert [index for index, each in enumerate(seen) if torch.equal(weights(model)[name], each)] == [kept]
+
+
+def test_a_checkpoint_with_only_the_mean_ged_keeps_its_best_weights(phantoms, tmp_path, monkeypatch):
+    settings, path = QUICK | {"val_interval": 1}, tmp_path / "training/checkpoint.pt"
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="stopped"):
+        patch.setattr(Validator, "__call__", Mock(side_effect=[torch.zeros(3), InputError("stopped")]))
+        api.train(phantoms, tmp_path, **settings)
+    saved = torch.load(path, weights_only=True)
+    del saved["best"]["lowest"]
+    torch.save(saved, path)
+    name = "decoder.stages.0.to_logits.0.bias"
+    assert torch.equal(weights(api.train(phantoms, tmp_path, **settings))[name], saved["best"]["weights"][name])
 
 
 def test_a_loss_that_is_not_finite_never_reaches_the_disk(phantoms, tmp_path, monkeypatch):
