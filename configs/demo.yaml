@@ -3,3 +3,4 @@ network_def#channels: [16, 24, 32, 48, 64, 64]
 batch_size: 8
 steps_per_epoch: 50
 epochs: 12
+loss#elbo_weight: 0.3  # in so few steps, the usual 0.1 leaves specks in more samples

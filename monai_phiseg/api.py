@@ -122,15 +122,16 @@ def load_model(model: PathLike, **settings: Any) -> Segmenter:
     return segmenter
 
 
-def demo(output_dir: PathLike, **settings: Any) -> Path:
+def demo(output_dir: PathLike, overwrite: bool = False, **settings: Any) -> Path:
     """Train, evaluate and predict on synthetic phantoms, and return the folder. Its `settings` go to the training."""
     folder = output_folder(output_dir)
     datalist = folder / "phantoms" / "datalist.json"
     if not datalist.exists():
         write_phantoms(datalist.parent)
-    model = train(datalist, folder / "model", ["demo"], **settings)
-    evaluate(datalist, model, folder / "evaluation")
-    predict([case.images[0] for case in load_dataset(datalist).split("test")[:3]], model, folder / "predictions")
+    model = train(datalist, folder / "model", ["demo"], overwrite=overwrite, **settings)
+    evaluate(datalist, model, folder / "evaluation", overwrite=overwrite)
+    scans = [case.images[0] for case in load_dataset(datalist).split("test")[:3]]
+    predict(scans, model, folder / "predictions", overwrite=overwrite)
     return folder
 
 

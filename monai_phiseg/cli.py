@@ -23,7 +23,7 @@ _EPOCHS = ("--epochs", {"type": int, "metavar": "N", "help": "default: planned f
 _OVERWRITE = ("--overwrite", {"action": "store_true", "help": "replace a result that was made with other settings"})
 
 COMMANDS: dict[str, tuple[str, list[tuple[str, Any]]]] = {
-    "demo": ("train, evaluate and predict on synthetic phantoms", [_OUT, _EPOCHS, _DEVICE]),
+    "demo": ("train, evaluate and predict on synthetic phantoms", [_OUT, _EPOCHS, _DEVICE, _OVERWRITE]),
     "check": ("list every problem of a data set, and describe it", [_DATA, _CONFIG, _SEED]),
     "train": (
         "train a model, or carry on with a training that was stopped",

@@ -2,7 +2,6 @@ import json
 
 import monai.bundle
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from common import QUICK, ROOT, small
@@ -72,6 +71,7 @@ def test_torchscript_still_samples(demo, exported):
 
 @pytest.mark.parametrize(("dims", "options"), [(2, {"presence": True}), (3, {}), (2, {"kind": ProbabilisticUNet})])
 def test_onnx_runtime_agrees_on_the_same_noise(tmp_path, dims, options):
+    onnxruntime = pytest.importorskip("onnxruntime", reason="ONNX Runtime has no build for Python 3.15")
     network, image = small(dims, **options), torch.randn(1, 1, *(17, 20, 8)[:dims])
     export_onnx(network, tmp_path / "model.onnx", image.shape[2:], num_samples=3)
     noise = network.draw_noise(image, 3)

@@ -136,6 +136,14 @@ def test_a_full_disk_leaves_the_last_checkpoint(phantoms, tmp_path, monkeypatch)
     assert weights(api.train(phantoms, tmp_path, **QUICK, val_interval=1))
 
 
+def test_the_demo_replaces_an_earlier_one_only_when_asked(tmp_path, capsys):
+    write_phantoms(tmp_path / "phantoms", (2, 1, 1))
+    record = api.demo(tmp_path, epochs=1, steps_per_epoch=2) / "evaluation/metrics.json"
+    earlier, command = record.read_text(), ["demo", "-o", str(tmp_path), "--epochs", "1"]
+    assert cli.main(command) == 1 and "--overwrite" in capsys.readouterr().err and record.read_text() == earlier
+    assert cli.main([*command, "--overwrite"]) == 0 and record.read_text() != earlier
+
+
 def test_a_model_is_not_replaced_unasked(phantoms, tmp_path):
     first = weights(api.train(phantoms, tmp_path, **QUICK))
     with pytest.raises(InputError, match="--overwrite"):
