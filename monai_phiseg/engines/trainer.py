@@ -146,6 +146,7 @@ class PHiSegTrainer(Trainer):
 
 
 def _is_positive(values: Tensor, significance: float) -> bool:
-    """Whether a one-sided t-test finds their mean above zero."""
+    """Whether a one-sided t-test finds their mean above zero. One value is taken as it is."""
     count = len(values)
-    return count > 1 and bool(values.mean() > special.stdtrit(count - 1, 1 - significance) * values.std() / count**0.5)
+    margin = special.stdtrit(count - 1, 1 - significance) * values.std() / count**0.5 if count > 1 else 0
+    return bool(values.mean() > margin)

@@ -63,7 +63,7 @@ CLEARLY_WORSE = [0.13, 0.32, 0.22]  # p = 0.01, though it is no worse than BY_CH
         ([[0.5] * 3, LOWEST, BY_CHANCE], 0.05, 2),
         ([[0.5] * 3, LOWEST, BY_CHANCE], 0.5, 1),
         ([LOWEST, BY_CHANCE, CLEARLY_WORSE], 0.05, 1),
-        ([[0.1], [0.2], [0.3]], 0.05, 2),
+        ([[0.2], [0.1], [0.3]], 0.05, 1),
     ],
 )
 def test_the_last_weights_that_are_not_shown_worse_are_kept(
