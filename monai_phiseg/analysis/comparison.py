@@ -43,7 +43,7 @@ def compare_evaluations(folders: Sequence[Path]) -> dict[str, Any]:
                 {"run": run, "metric": metric, "difference": statistics.mean(values), "low": low, "high": high}
                 | {
                     "p": statistics.patient_p_value(values, patients),
-                    "p_slicewise": statistics.slicewise_p_value(values),
+                    "p_slicewise": statistics.t_test_p_value(values),
                 }
             )
     for row, corrected in zip(differences, statistics.holm(np.array([row["p"] for row in differences])), strict=True):

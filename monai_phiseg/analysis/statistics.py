@@ -46,8 +46,8 @@ def patient_p_value(differences: np.ndarray, patients: Sequence[str], resamples:
     return float(test.pvalue)
 
 
-def slicewise_p_value(differences: np.ndarray) -> float:
-    """The paired t-test that takes every slice as independent, as the PHiSeg paper's does."""
+def t_test_p_value(differences: np.ndarray) -> float:
+    """Two-sided and paired. It takes every difference as independent, as the PHiSeg paper does with slices."""
     differences = differences[~np.isnan(differences)]
     return float(stats.ttest_1samp(differences, 0).pvalue) if len(set(differences)) > 1 else np.nan
 

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from ignite.engine import Events
 from monai.engines import Trainer
-from scipy import special
 from torch import Tensor
 
 from monai_phiseg import distributed
+from monai_phiseg.analysis.statistics import t_test_p_value
 from monai_phiseg.data import PatchLoader
 from monai_phiseg.engines.allocator import keep_freed_memory
 from monai_phiseg.engines.step import TrainStep
@@ -135,7 +135,8 @@ class PHiSegTrainer(Trainer):
             excess = scores - self.best.get("lowest", self.best["ged"])
             if excess.mean() < 0:
                 self.best["lowest"] = scores
-            if not _is_positive(excess, self.significance):
+            # One-sided. Where there is no test, as of one case, p is NaN and the lower GED wins.
+            if excess.mean() <= 0 or t_test_p_value(excess.double().numpy()) / 2 >= self.significance:
                 self.best |= {"ged": state.metrics["val_ged"], "epoch": state.epoch, "weights": weights}
         due = "val_ged" in state.metrics or time.monotonic() - self.saved_at >= self.checkpoint_seconds
         if due and distributed.rank() == 0:
@@ -143,10 +144,3 @@ class PHiSegTrainer(Trainer):
             content |= {"teacher": self.teacher.average.state_dict()} if self.teacher else {}
             save_file({"format_version": FORMAT_VERSION, "best": self.best, **content}, self.checkpoint)
             self.saved_at = time.monotonic()
-
-
-def _is_positive(values: Tensor, significance: float) -> bool:
-    """Whether a one-sided t-test finds their mean above zero. One value is taken as it is."""
-    count = len(values)
-    margin = special.stdtrit(count - 1, 1 - significance) * values.std() / count**0.5 if count > 1 else 0
-    return bool(values.mean() > margin)

@@ -117,7 +117,7 @@ def test_the_test_by_patient_keeps_its_false_positive_rate_and_the_slicewise_one
     rng = np.random.default_rng(0)
     trials = [correlated_slices(rng) for _ in range(300)]
     assert np.mean([statistics.patient_p_value(*trial, resamples=199) <= 0.05 for trial in trials]) < 0.08
-    assert np.mean([statistics.slicewise_p_value(values) <= 0.05 for values, _ in trials]) > 0.35
+    assert np.mean([statistics.t_test_p_value(values) <= 0.05 for values, _ in trials]) > 0.35
     assert statistics.patient_p_value(trials[0][0] + 1.5, trials[0][1]) < 0.01
 
 
