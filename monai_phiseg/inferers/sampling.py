@@ -34,6 +34,16 @@ def background_moments(classes: int) -> Tensor:
     return torch.cat([certain, (certain + EPSILON).log()])
 
 
+def likeliest(logits: Tensor) -> Tensor:
+    """`logits.argmax(2)` as uint8. Class by class, the CPU is several times faster."""
+    best, *others = logits.unbind(2)
+    chosen = (others[0] > best).byte()
+    for index, (earlier, this) in enumerate(itertools.pairwise(others), 2):
+        best = torch.maximum(best, earlier)
+        chosen = torch.maximum(chosen, (this > best).byte() * index)
+    return chosen
+
+
 class SamplingInferer(Inferer):
     """`inferer(images, network)` gives [B, N, ...] uint8 label maps, each one whole shape.
 
@@ -110,8 +120,7 @@ class SamplingInferer(Inferer):
         heat = self.temperature if temperature is None else temperature
         shifts = self.presence_shifts(image, network) if shifts is None else shifts
         for which, samples, place, logits in self._logits(sampler, seen, window, count, generator, heat, shifts):
-            chosen = logits[:, :, 1] > logits[:, :, 0] if net.out_channels == 2 else logits.max(2).indices
-            seen_labels[(which, samples, *place)] = chosen.to(torch.uint8)
+            seen_labels[(which, samples, *place)] = likeliest(logits)
             if seen_sums is not None:
                 probability = logits.softmax(2)
                 both = torch.cat([probability.sum(1), probability.add_(EPSILON).log_().sum(1)], dim=1)

@@ -1,7 +1,7 @@
-"""The device, number format and memory layout that are fastest here."""
+"""The device, number format, memory layout and convolution that are fastest here."""
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 
 def default_device() -> torch.device:
@@ -20,3 +20,24 @@ def fast_dtype(device: torch.device) -> torch.dtype:
 def to_channels_last(network: nn.Module, spatial_dims: int) -> None:
     layout = torch.channels_last if spatial_dims == 2 else torch.channels_last_3d
     network.to(memory_format=layout)  # type: ignore[call-overload]
+
+
+def always_use_onednn(network: nn.Module) -> None:
+    """For float32 on the CPU, where torch gives one small volume to a convolution that is three times slower.
+
+    It judges the size without the last axis, so most layers of an encoder count as small.
+    """
+    for parent in list(network.modules()) if torch.backends.mkldnn.is_available() else []:
+        for name, child in parent.named_children():
+            if isinstance(child, nn.Conv3d) and child.padding_mode == "zeros":
+                setattr(parent, name, _OneDNNConv3d(child))
+
+
+class _OneDNNConv3d(nn.Module):
+    def __init__(self, conv: nn.Conv3d) -> None:
+        super().__init__()
+        self.weight, self.bias = conv.weight, conv.bias
+        self.geometry: tuple = conv.padding, conv.stride, conv.dilation, conv.groups
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.mkldnn_convolution(x, self.weight, self.bias, *self.geometry)

@@ -11,7 +11,7 @@ from torch.nn.utils import fuse_conv_bn_weights
 from monai_phiseg.networks.base import SamplingNetwork
 from monai_phiseg.networks.blocks import plain
 from monai_phiseg.networks.graphs import Graphed
-from monai_phiseg.networks.precision import fast_dtype, to_channels_last
+from monai_phiseg.networks.precision import always_use_onednn, fast_dtype, to_channels_last
 
 CPU_ACTIVATIONS = 1 << 23  # a chunk that stays in the processor's cache
 
@@ -43,6 +43,8 @@ class Sampler:
         else:
             self.dtype = self.requested_dtype or fast_dtype(self.device)
             self.fast = _folded(self.network, self.dtype)
+            if self.device.type == "cpu" and self.dtype == torch.float32 and not self.compile:
+                always_use_onednn(self.fast)
         self.encode, self.draw = (
             torch.compile(each, dynamic=False) if self.compile else each for each in (self.fast.encode, self.fast.draw)
         )

@@ -61,6 +61,12 @@ def test_padding_does_not_shift_the_result(dims, shape):
     assert torch.equal(labels, (image > 0).expand(2, 2, *shape).to(torch.uint8))
 
 
+@pytest.mark.parametrize("classes", [2, 3, 10, 256])
+def test_the_likeliest_class_is_the_first_of_the_highest(classes):
+    logits = torch.randint(classes, (2, 3, classes, 40, 5)).float()
+    np.testing.assert_array_equal(sampling.likeliest(logits), logits.numpy().argmax(2))
+
+
 def test_moments_are_the_means_over_samples():
     network, image = small(classes=3), torch.randn(1, 1, 16, 16)
     softmax = network.sample(image, 6, torch.Generator().manual_seed(2))[0].softmax(1)

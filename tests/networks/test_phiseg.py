@@ -192,6 +192,16 @@ def test_the_sampler_agrees_with_plain_float32(name, dims):
     assert (rounded - plain).abs().mean() < 0.03 * plain.abs().mean()
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch was built without oneDNN")
+@pytest.mark.parametrize("name", KINDS)
+def test_one_volume_avoids_torchs_slow_convolution(name):
+    network, image = small(3, **KINDS[name]), torch.randn(1, 1, 18, 13, 9)
+    with torch.profiler.profile() as record:
+        logits = Sampler(network, torch.float32)(image, 1, seed())
+    assert "aten::slow_conv3d" not in {event.key for event in record.key_averages()}
+    torch.testing.assert_close(logits, network.sample(image, 1, seed()), atol=1e-3, rtol=1e-3)
+
+
 @pytest.mark.parametrize("activations", [1, 20_000, 200_000])
 def test_the_samplers_chunks_do_not_change_its_result(activations):
     network, image = small(), torch.randn(5, 1, 16, 16)
