@@ -3,7 +3,9 @@
 import tempfile
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -18,6 +20,12 @@ from monai_phiseg.metrics import compute_ged, compute_hungarian_iou, compute_snc
 from monai_phiseg.networks.precision import default_device
 
 DEVICE = default_device()
+RECIPES: tuple[tuple[str, int, dict[str, Any]], ...] = (  # with their batch sizes and settings
+    ("ELBO, paper", 12, {"configs": ["paper"]}),
+    ("ELBO, compact", 64, {"loss#energy_weight": 0, "network_def#architecture": "compact"}),
+    ("ELBO, lean", 64, {"loss#energy_weight": 0}),
+    ("default recipe", 32, {}),
+)
 
 
 def unet(dims: int) -> UNet:
@@ -80,33 +88,20 @@ def drop_in() -> None:
         show(f"step on {shape}: MONAI's UNet", plain)
 
 
-class EpochTimer:
-    def __init__(self) -> None:
-        self.marks: list[float] = []
-
-    def attach(self, engine: Engine) -> None:
-        engine.add_event_handler(Events.EPOCH_STARTED, lambda: self.marks.append(now()))
+def train_with(datalist: Path, event: Events, handler: Callable[[Engine], Any], batch: int, **settings: Any) -> None:
+    """Train through the bundle on 128x128 patches, with one more event handler."""
+    hook = SimpleNamespace(attach=lambda engine: engine.add_event_handler(event, handler))
+    settings |= {"batch_size": batch, "patch_size": [128, 128], "+train#handlers": ["$@hook()"], "hook": lambda: hook}
+    with tempfile.TemporaryDirectory() as folder:
+        seconds(lambda: api.train(datalist, folder, **settings), 1, 0)
 
 
 def bundle_rate(datalist: Path, batch: int, **settings: Any) -> float:
     """Images per second over whole epochs, with batching and augmentation."""
-    timer, steps = EpochTimer(), 100 if DEVICE.type == "cuda" else 4
-    settings |= {
-        "epochs": 4,
-        "val_interval": 4,
-        "steps_per_epoch": steps,
-        "batch_size": batch,
-        "patch_size": [128, 128],
-    }
-    with tempfile.TemporaryDirectory() as folder:
-        seconds(
-            lambda: api.train(
-                datalist, folder, **settings, **{"+train#handlers": ["$@timer()"], "timer": lambda: timer}
-            ),
-            1,
-            0,
-        )
-    return batch * steps / min(b - a for a, b in zip(timer.marks[1:], timer.marks[2:], strict=False))
+    marks, steps = [], 100 if DEVICE.type == "cuda" else 4
+    settings |= {"epochs": 4, "val_interval": 4, "steps_per_epoch": steps}
+    train_with(datalist, Events.EPOCH_STARTED, lambda _: marks.append(now()), batch, **settings)
+    return batch * steps / min(b - a for a, b in pairwise(marks[1:]))
 
 
 def training() -> None:
@@ -114,12 +109,7 @@ def training() -> None:
     show("ELBO at 128x128, batch 12: baseline", baseline, "images/s")
     with tempfile.TemporaryDirectory() as folder:
         datalist = write_phantoms(folder, (32, 1, 0), (128, 128))
-        for name, batch, settings in (
-            ("ELBO, paper", 12, {"configs": ["paper"]}),
-            ("ELBO, compact", 64, {"loss#energy_weight": 0, "network_def#architecture": "compact"}),
-            ("ELBO, lean", 64, {"loss#energy_weight": 0}),
-            ("default recipe", 32, {}),
-        ):
+        for name, batch, settings in RECIPES:
             rate = bundle_rate(datalist, batch, **settings)
             show(f"through the bundle, batch {batch}: {name}", rate, "images/s", f"{rate / baseline:.1f}x the baseline")
 

@@ -4,6 +4,7 @@ import sys
 
 import commands
 import networks
+import profiles
 import reading
 import torch
 
@@ -17,6 +18,7 @@ PARTS = {
     "reading": reading.main,
     "commands": commands.commands,
     "volumes": commands.volumes,
+    "profiles": profiles.profiles,
 }
 
 if __name__ == "__main__":
