@@ -46,11 +46,11 @@ def profiles() -> None:
         for name, batch, settings in RECIPES:
             kept: list[Any] = []
             train_with(datalist, Events.COMPLETED, kept.append, batch, epochs=1, steps_per_epoch=1, **settings)
+            kept[0].network.train()
+            keep_freed_memory(DEVICE.type == "cpu")  # as in the middle of an epoch
             show_profile(f"a step, batch {batch}: {name}", partial(_step, kept[0]))
+            keep_freed_memory(False)
 
 
 def _step(trainer: Any) -> None:
-    """As in the middle of an epoch."""
-    keep_freed_memory(DEVICE.type == "cpu")
-    trainer.network.train()
     trainer.step(*next(iter(trainer.loader)))
