@@ -55,16 +55,14 @@ def _cases(folder: Path, split: str) -> Iterator[Case]:
 
 def _paired(images: Path, labels: Path, split: str) -> Iterator[Case]:
     """Files of the same name. nnU-Net adds _0000 per channel; a mask may add _anything, or lie in a rater's folder."""
-    masks = [file for file in files_under(labels) if image_suffix(file) or is_seg(file)]
-    mask_names = {stem(mask) for mask in masks}
+    masks = {file: _beginnings(stem(file)) for file in files_under(labels) if image_suffix(file) or is_seg(file)}
+    mask_names = {name for names in masks.values() for name in names}
     channels = defaultdict(list)
     for image in [file for file in files_under(images) if image_suffix(file)] or _subfolders(images).values():
         channels[stem(image) if stem(image) in mask_names else re.sub(r"_000\d$", "", stem(image))].append(image)
     raters = defaultdict(list)
-    for mask in masks:
-        name = stem(mask).removesuffix(".dcm")
-        while name and name not in channels:
-            name = name[: max(0, name.rfind("_"), name.rfind("-"))]
+    for mask, names in masks.items():
+        name = next((name for name in names if name in channels), "")
         if not name:
             raise InputError(f"{mask}: no image in {images} has its name; add the image, or remove the mask")
         raters[name].append(mask)
@@ -72,6 +70,12 @@ def _paired(images: Path, labels: Path, split: str) -> Iterator[Case]:
         if len({stem(file) for file in files}) < len(files):
             raise InputError(f"{files[0]}: another image in {images} has the same name; rename one, or use a CSV file")
         yield Case(tuple(files), tuple(raters[name]), split=split, name=name)
+
+
+def _beginnings(name: str) -> list[str]:
+    """The images that a mask of this name could belong to, the longest first."""
+    name = name.removesuffix(".dcm")
+    return [name, *(name[:end] for end in range(len(name) - 1, 0, -1) if name[end] in "_-")]
 
 
 def _case_folders(folder: Path, patient: str, split: str) -> Iterator[Case]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -46,16 +46,24 @@ def find_inputs(
     if not found:
         raise InputError(f"{paths[0]}: it holds earlier results and no other image; name the scans")
 
-    uses = Counter(scan.name for scan, _ in found)
-    cases: dict[tuple[str, Any], list[Scan]] = defaultdict(list)
+    cases = list(_join_channels(list(dict.fromkeys(found)), channels))
+    uses = Counter(case["name"] for case in cases)
+    for case in (case for case in cases if uses[case["name"]] > 1):
+        case["name"] += f"_at_{'_'.join(f'{x:g}' for x in case['point'] or ())}"
+    return cases
+
+
+def _join_channels(found: list[tuple[Scan, Any]], channels: int) -> Iterator[dict[str, Any]]:
+    """Files are channels only if they are numbered as exactly the model's are. Cases can be numbered alike."""
+    groups: dict[tuple[str, Any], list[Scan]] = defaultdict(list)
     for scan, at in found:
-        name = scan.name if uses[scan.name] == 1 else f"{scan.name}_at_{'_'.join(f'{x:g}' for x in at or ())}"
-        is_channel = channels > 1 and re.search(r"_000\d$", stem(scan.path))
-        cases[re.sub(r"_000\d$", "", name) if is_channel else name, at].append(scan)
-    return [
-        {"name": name, "image": scans[0] if len(scans) == 1 else sorted(scan.path for scan in scans), "point": at}
-        for (name, at), scans in cases.items()
-    ]
+        groups[re.sub(r"_000\d$", "", scan.name), at].append(scan)
+    for (name, at), scans in groups.items():
+        paths = sorted(scan.path for scan in scans)
+        if channels > 1 and [stem(path)[-5:] for path in paths] == [f"_{index:04}" for index in range(channels)]:
+            yield {"name": name, "image": paths, "point": at}
+        else:
+            yield from ({"name": scan.name, "image": scan, "point": at} for scan in scans)
 
 
 def _listed(path: Path, series: str | int | None) -> list[Scan]:

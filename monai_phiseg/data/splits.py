@@ -1,18 +1,25 @@
-"""Splitting by patient, and finding the same split again."""
+"""Splitting by patient, and keeping those whom a model has seen out of its scores."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from monai_phiseg.data.cases import DataSet
+from monai_phiseg.data.cases import SPLITS, Case, DataSet
 from monai_phiseg.errors import InputError
+from monai_phiseg.io import ANY_CHANNELS, read_channels
 from monai_phiseg.io.records import FORMAT_VERSION, content_digest, digest
 
 HELD_OUT = 0.15
 LEAST_FOR_TEST = 10  # patients; fewer are all needed for training and validation
+SEEN = ("validation", "training")  # an image in both counts as the last
+Record = dict[str, Any] | None
 
 
-def complete_split(data: DataSet, seed: int) -> None:
-    """Hold out patients for whatever is missing: validation, and test too if neither is given."""
+def complete_split(data: DataSet, seed: int, inherited: Record = None) -> None:
+    """Hold out patients for whatever is missing: validation, and test too if neither is given.
+
+    Patients in the `inherited` record of a model that is trained further keep their split, if any can still validate.
+    """
     given = {case.patient: case.split for case in data.cases if case.split}
     data.cases = [replace(case, split=case.split or given.get(case.patient, "training")) for case in data.cases]
     if not data.split("training"):
@@ -23,36 +30,55 @@ def complete_split(data: DataSet, seed: int) -> None:
     if len(patients) < 2:
         raise InputError(f"{data.source}: it has one training patient and no validation split; add a second patient")
     count = max(1, round(HELD_OUT * len(patients)))
-    moved = dict.fromkeys(patients[:count], "validation")
+    splits = dict.fromkeys(patients, "training")
     if not data.split("test") and len(patients) >= LEAST_FOR_TEST:
-        moved |= dict.fromkeys(patients[count : 2 * count], "test")
+        splits |= dict.fromkeys(patients[count : 2 * count], "test")
+    splits |= dict.fromkeys(patients[:count], "validation")
+    kept = splits | _seen_patients(data.split("training"), inherited)
+    splits = kept if set(SEEN) <= set(kept.values()) else splits
     data.cases = [
-        replace(case, split=moved.get(case.patient, "training")) if case.split == "training" else case
-        for case in data.cases
+        replace(case, split=splits[case.patient]) if case.split == "training" else case for case in data.cases
     ]
 
 
-def split_record(data: DataSet) -> dict[str, Any]:
+def split_record(data: DataSet, inherited: Record = None) -> dict[str, Any]:
     """Which images a model has seen, with no name in it, so that the bundle can be passed on."""
-    seen = {split: [content_digest(case.images) for case in data.split(split)] for split in ("validation", "training")}
-    return {"format_version": FORMAT_VERSION} | seen
+    record: dict[str, Any] = {"format_version": FORMAT_VERSION}
+    for split in SEEN:
+        own = [content_digest(case.images) for case in data.split(split)]
+        record[split] = list(dict.fromkeys([*(inherited or {}).get(split, ()), *own]))
+    return record
 
 
-def apply_split(data: DataSet, record: dict[str, Any] | None) -> None:
-    """For evaluation. Where `data` holds out nothing itself, the patients whose images the model has not seen are test.
+def cases_to_score(data: DataSet, record: Record, split: str) -> list[Case]:
+    """One split's cases. Where `data` leaves a case's split open, it is test unless the model has seen the patient.
 
     Images are known by their content, so neither new cases nor new names let a training patient into the test split.
     """
-    seen = {image: split for split in ("validation", "training") for image in (record or {}).get(split, ())}
-    undecided = [case for case in data.cases if case.split in ("", "training")]
-    if record is None or data.split("validation"):
-        data.cases = [replace(case, split=case.split or "test") for case in data.cases]
-        return
-    known: dict[str, str] = {}
-    for case in undecided:
-        if (split := seen.get(content_digest(case.images))) and known.get(case.patient) != "training":
-            known[case.patient] = split
-    data.cases = [
-        replace(case, split=known.get(case.patient, "test")) if case.split in ("", "training") else case
-        for case in data.cases
-    ]
+    undecided = ("",) if record is None or data.split("validation") else ("", "training")
+    candidates = {case.patient for case in data.cases if case.split in (split, *undecided)}
+    seen = _seen_patients((case for case in data.cases if case.patient in candidates), record)
+    cases = [replace(c, split=seen.get(c.patient, "test")) if c.split in undecided else c for c in data.cases]
+    chosen = [case for case in cases if case.split == split]
+    if not chosen:
+        present = ", ".join(sorted({case.split for case in cases}))
+        raise InputError(f"{data.source}: it has no '{split}' case with masks; choose a split among: {present}")
+    if leaked := [case for case in chosen if seen.get(case.patient) in SPLITS[: SPLITS.index(split)]]:
+        first = leaked[0].patient
+        raise InputError(
+            f"{data.source}: {len(leaked)} {split} case(s) are of patients that the model has seen, such as '{first}' "
+            f"in its {seen[first]}; remove them, or use the list that it was trained with"
+        )
+    return chosen
+
+
+def _seen_patients(cases: Iterable[Case], record: Record) -> dict[str, str]:
+    """The split in which the model met each. A blank image is nobody's in particular."""
+    images = {image: split for split in SEEN for image in (record or {}).get(split, ())}
+    patients: dict[str, str] = {}
+    for case in cases if images else ():
+        if patients.get(case.patient) != "training" and (split := images.get(content_digest(case.images))):
+            values = read_channels(case.images, ANY_CHANNELS).array
+            if values.min() < values.max():
+                patients[case.patient] = split
+    return patients

@@ -16,20 +16,20 @@ from monai_phiseg.analysis.scoring import METRICS, calibration_sums, pool_calibr
 from monai_phiseg.analysis.shapes import pool_shapes
 from monai_phiseg.data import Case, DataSet
 from monai_phiseg.data.cases import SPLIT_NAMES
-from monai_phiseg.data.splits import apply_split
+from monai_phiseg.data.splits import cases_to_score
 from monai_phiseg.engines.levels import pool_levels, study_levels
-from monai_phiseg.engines.model import VERSIONS, TrainedModel, output_folder
+from monai_phiseg.engines.model import VERSIONS, TrainedModel, output_folder, split_of
 from monai_phiseg.engines.segmenter import Prepared, Segmenter
 from monai_phiseg.engines.validation import case_seed
 from monai_phiseg.engines.weights import load_weights
-from monai_phiseg.errors import InputError
 from monai_phiseg.inferers.sampling import background_moments
 from monai_phiseg.io import PathLike
 from monai_phiseg.io.records import (
     FORMAT_VERSION,
     as_json,
-    content_digest,
     digest,
+    file_digests,
+    other_settings,
     read_record,
     refuse_other_result,
     write_csv,
@@ -66,21 +66,17 @@ class Evaluator:
         levels: bool = False,
         overwrite: bool = False,
     ) -> None:
-        apply_split(data, model.split())
-        self.cases = data.split(SPLIT_NAMES.get(split, ""))
-        if not self.cases:
-            present = ", ".join(sorted({case.split for case in data.cases}))
-            raise InputError(f"{data.source}: it has no '{split}' case with masks; choose a split among: {present}")
+        self.cases = cases_to_score(data, split_of(model.root), SPLIT_NAMES.get(split, split))
         load_weights(segmenter.network, model.weights)
         self.segmenter, self.model, self.folder = segmenter, model, output_folder(output_dir)
         self.num_samples, self.interval_samples, self.seed = num_samples, interval_samples, seed
         self.levels, self.dims = levels, segmenter.network.spatial_dims
-        files = [path for case in self.cases for path in (*case.images, *case.labels)]
+        content, self.pairing = _digests(self.cases)
         self.settings = {
             "model": model.identity["name"],
             "weights": model.identity["weights"],
             "definition": model.identity["definition"],
-            "data": digest([content_digest(files), sorted(str((case.patient, case.point)) for case in self.cases)]),
+            "data": content,
             "split": split,
             "num_samples": num_samples,
             "interval_samples": interval_samples,
@@ -89,7 +85,11 @@ class Evaluator:
             "unit": "slice" if self.dims == 2 else "volume",
         }
         refuse_other_result(self.folder, FILES, {"settings": self.settings}, overwrite)
-        self.is_done = not overwrite and all((self.folder / name).exists() for name in FILES)
+        is_whole = not overwrite and all((self.folder / name).exists() for name in FILES)
+        earlier = read_record(self.folder / "metrics.json").get("pairing") if is_whole else None
+        if earlier not in (None, self.pairing):
+            raise other_settings(self.folder / "metrics.json")
+        self.is_done = earlier is not None
 
     def run(self) -> dict[str, Any]:
         metrics = read_record(self.folder / "metrics.json") if distributed.gather(self.is_done)[0] else self._evaluate()
@@ -158,6 +158,7 @@ class Evaluator:
             **{name: statistics.mean(column) for name, column in values.items()},
             "intervals": {name: statistics.patient_interval(column, patients) for name, column in values.items()},
             "settings": self.settings,
+            "pairing": self.pairing,
             "counts": {
                 "patients": len(set(patients)),
                 "cases": len(results),
@@ -198,6 +199,14 @@ class Evaluator:
         return Example(
             title, name, row["ged"], image.numpy(), raters.numpy(), samples.numpy(), tuple(shown.spacing[:2])
         )
+
+
+def _digests(cases: Sequence[Case]) -> tuple[str, str]:
+    """Of what is scored, which `compare` needs to be the same; and of which file is which case's channel or mask."""
+    files = [[*(file_digests([image]) for image in case.images), file_digests(case.labels)] for case in cases]
+    places = [str((case.patient, case.point)) for case in cases]
+    content = digest(sorted(each for case in files for group in case for each in group))
+    return digest([content, sorted(places)]), digest(sorted(zip(files, places, strict=True)))
 
 
 def _on_upright(moments: Tensor, prepared: Prepared) -> Tensor:

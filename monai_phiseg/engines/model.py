@@ -30,6 +30,11 @@ def find_model(model: PathLike) -> Path:
     return folder
 
 
+def split_of(root: Path | None) -> dict[str, Any] | None:
+    """The record of the images that a bundle's model has seen, if it has one."""
+    return read_record(root / SPLIT) if root and (root / SPLIT).exists() else None
+
+
 def output_folder(path: PathLike | None) -> Path:
     if path is None:
         raise InputError("output_dir is not set; give the folder to write to")
@@ -62,6 +67,3 @@ class TrainedModel:
     def factor(self, measurement: str, index: int) -> float | None:
         """For the intervals of the `index`-th foreground class, counted from 0."""
         return self.factors[measurement][index] if measurement in self.factors else None
-
-    def split(self) -> dict[str, Any] | None:
-        return read_record(self.root / SPLIT) if (self.root / SPLIT).exists() else None

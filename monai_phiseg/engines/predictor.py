@@ -24,6 +24,8 @@ from monai_phiseg.io.records import (
     FORMAT_VERSION,
     as_json,
     content_digest,
+    digest,
+    file_digests,
     other_settings,
     read_record,
     write_json,
@@ -89,7 +91,8 @@ class Predictor:
 
     def _predict(self, name: str, source: Scan | Sequence[Path], point: Sequence[float] | None) -> None:
         folder, files = self.folder / name, source.files if isinstance(source, Scan) else source
-        made_from = {"input": content_digest(files), "point": point, "temperature": self.segmenter.inferer.temperature}
+        content = content_digest(files) if isinstance(source, Scan) else digest([file_digests([f]) for f in files])
+        made_from = {"input": content, "point": point, "temperature": self.segmenter.inferer.temperature}
         identity = as_json(
             {"model": self.model.identity, "seed": self.seed, "num_samples": self.num_samples, "settings": made_from}
         )

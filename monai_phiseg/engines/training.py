@@ -16,12 +16,13 @@ from monai_phiseg.data.splits import complete_split, split_record
 from monai_phiseg.data.survey import Survey, survey
 from monai_phiseg.engines import packaging
 from monai_phiseg.engines.config import adopt_model, lacks_architecture, model_digest, template, to_yaml
-from monai_phiseg.engines.model import METADATA, WEIGHTS, find_model, output_folder
+from monai_phiseg.engines.model import METADATA, WEIGHTS, find_model, output_folder, split_of
 from monai_phiseg.engines.weights import halved, load_weights
 from monai_phiseg.errors import InputError
 from monai_phiseg.io.records import (
     FORMAT_VERSION,
     as_json,
+    content_digest,
     digest,
     other_settings,
     read_record,
@@ -60,12 +61,14 @@ def train(parser: ConfigParser) -> Path:
     if start:
         adopt_model(config, start, template("train"))
         parser.parse()
-    data = open_data(parser)
-    complete_split(data, config["seed"])
+    data, inherited = open_data(parser), split_of(start)
+    complete_split(data, config["seed"], inherited)
     stamp = stamp_digest(path for case in data.cases for path in (*case.images, *case.labels) if path.exists())
-    asked = digest(
-        [{k: v for k, v in config.items() if k not in _OF_THE_RUN}, stamp, [(c.split, c.point) for c in data.cases]]
-    )
+    settings = {key: value for key, value in config.items() if key not in _OF_THE_RUN}
+    asked = {
+        "settings": digest([settings, stamp, [(case.split, case.point) for case in data.cases]]),
+        "start": content_digest([start / WEIGHTS]) if start else None,
+    }
     run = distributed.gather(_earlier_run(folder, asked, config["overwrite"]) if distributed.rank() == 0 else None)[0]
     if run and run["finished"]:
         distributed.say(f"{folder} is already trained with these settings")
@@ -75,7 +78,7 @@ def train(parser: ConfigParser) -> Path:
     plan = run["plan"] if run else distributed.gather(_plan(parser, found))[0]
     parser.update(copy.deepcopy(plan))
     saved = _portable(config)
-    record = {"format_version": FORMAT_VERSION, "settings": asked, "plan": plan, "finished": False}
+    record = {"format_version": FORMAT_VERSION, **asked, "plan": plan, "finished": False}
     distributed.say(("resuming, with the plan:\n" if run else "plan:\n") + to_yaml(plan))
     if distributed.rank() == 0 and not run:
         shutil.rmtree(folder / WORK, ignore_errors=True)
@@ -105,7 +108,7 @@ def train(parser: ConfigParser) -> Path:
         saved["neighbours"], saved["inferer"]["neighbours"] = neighbours, "@neighbours"
     factors = validator.calibrate()
     if distributed.rank() == 0:
-        facts = {"data": found.describe(), "split": split_record(data), "factors": factors}
+        facts = {"data": found.describe(), "split": split_record(data, inherited), "factors": factors}
         facts |= {"device": _hardware(trainer.step.device), "epochs": trainer.state.max_epochs} | trainer.best
         packaging.write_bundle(folder, saved, weights, facts)
         write_json(folder / WORK / "run.json", record | {"finished": True})
@@ -115,11 +118,12 @@ def train(parser: ConfigParser) -> Path:
     return folder
 
 
-def _earlier_run(folder: Path, asked: str, overwrite: bool) -> dict[str, Any] | None:
+def _earlier_run(folder: Path, asked: dict[str, Any], overwrite: bool) -> dict[str, Any] | None:
     """The record of a run with the same settings and data, which is to be carried on. Refuses to replace any other."""
     work = folder / WORK
     run = read_record(work / "run.json") if (work / "run.json").exists() else None
-    if run and run["settings"] == asked and (not run["finished"] or ((folder / METADATA).exists() and not overwrite)):
+    is_same = run and all(run.get(key, value) == value for key, value in asked.items())  # not every record has a start
+    if run and is_same and (not run["finished"] or ((folder / METADATA).exists() and not overwrite)):
         return run
     if work.exists() and not run and any(work.iterdir()):
         raise InputError(f"{work}: it is in the way, and is no earlier training; choose another output folder")

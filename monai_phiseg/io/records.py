@@ -65,7 +65,7 @@ def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, An
     """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
     with atomic_path(path) as temporary, temporary.open("w", newline="", encoding="utf-8", errors="replace") as file:
         writer = csv.DictWriter(file, columns)
-        writer.writeheader()
+        writer.writerow({column: _as_cell(column) for column in columns})
         for row in rows:
             writer.writerow({column: _as_cell(value) for column, value in as_json(row).items()})
 
@@ -79,12 +79,17 @@ def digest(value: Any) -> str:
 
 
 def content_digest(paths: Iterable[PathLike]) -> str:
-    """Of the bytes of files, and of the files in folders. It survives moving and renaming them."""
+    """Of the bytes of files, and of the files in folders. It survives moving, renaming and so swapping them."""
+    return digest(file_digests(paths))
+
+
+def file_digests(paths: Iterable[PathLike]) -> list[str]:
+    """Sorted, so that neither names nor order count."""
     parts = []
     for file in (file for path in paths for file in files_under(Path(path))):
         with file.open("rb") as stream:
             parts.append(hashlib.file_digest(stream, "sha256").hexdigest())
-    return digest(sorted(parts))
+    return sorted(parts)
 
 
 def stamp_digest(paths: Iterable[PathLike]) -> str:

@@ -7,7 +7,6 @@ from PIL import Image
 
 from monai_phiseg import api
 from monai_phiseg.data import find_inputs, load_dataset
-from monai_phiseg.data.splits import apply_split, complete_split, split_record
 from monai_phiseg.data.tables import read_points
 from monai_phiseg.errors import InputError
 from monai_phiseg.io import read_scan, write_seg
@@ -91,6 +90,16 @@ def test_nnunet_and_decathlon_folders(tmp_path):
     assert data.class_names[1] == "tumour"
 
 
+@pytest.mark.parametrize("raters", [["_ann", "_bob"], ["-1"], [""]])
+def test_cases_that_are_numbered_like_channels_stay_cases(tmp_path, raters):
+    names = [f"case_{number:04}" for number in range(12)]
+    write(tmp_path, *(f"images/{name}.nii" for name in names))
+    write(tmp_path, *(f"labels/{name}{rater}.nii" for name in names for rater in raters))
+    expected = [([f"{name}.nii"], [f"{name}{rater}.nii" for rater in raters], name, "") for name in names]
+    assert listing(load_dataset(tmp_path)) == expected
+    assert [case["name"] for case in find_inputs(tmp_path / "images", channels=3)] == names
+
+
 def test_a_folder_per_case(tmp_path):
     write(tmp_path, "train/p1/a/image.nii", "train/p1/a/Ann_ImageJ.nii", "train/p1/b/t2.nii", "train/p1/b/masks/x.nii")
     scanfiles.write_series(tmp_path / "test/p2/ct", scanfiles.phantom())
@@ -108,25 +117,6 @@ def test_an_unclear_or_empty_folder_is_refused(tmp_path):
     write(tmp_path, "p1/one.nii", "p1/two.nii")
     with pytest.raises(InputError, match="which file is the image"):
         load_dataset(tmp_path)
-
-
-def test_a_split_is_by_patient_and_survives_new_cases_and_names(tmp_path):
-    write(tmp_path, *(f"p{p}/{c}/{name}.nii" for p in range(20) for c in "ab" for name in ("image", "mask")))
-    data, again = load_dataset(tmp_path), load_dataset(tmp_path)
-    complete_split(data, 0)
-    complete_split(again, 0)
-    assert data.cases == again.cases
-    patients = {split: {case.patient for case in data.split(split)} for split in ("training", "validation", "test")}
-    assert [len(each) for each in patients.values()] == [14, 3, 3] and len(set.union(*patients.values())) == 20
-
-    record, trained_on = split_record(data), min(patients["training"])
-    (tmp_path / trained_on).rename(tmp_path / "renamed")
-    write(tmp_path, "renamed/c/mask.nii", "new/mask.nii")
-    for seed, folder in enumerate(("renamed/c", "new"), start=500):
-        scanfiles.write_nifti(tmp_path / folder / "image.nii", scanfiles.phantom(seed=seed))
-    later = load_dataset(tmp_path)
-    apply_split(later, record)
-    assert {case.patient for case in later.split("test")} == patients["test"] | {"new"}
 
 
 def test_check_lists_every_problem_at_once(tmp_path):
@@ -194,6 +184,11 @@ def test_inputs_get_distinct_names_and_their_channels(tmp_path):
     names = [case["name"] for case in find_inputs(tmp_path / "points.csv")]
     assert names == ["a_image_at_1_2_3", "a_image_at_4_5_6", "b_image"]
     assert [(case["name"], len(case["image"])) for case in find_inputs(tmp_path / "two", channels=2)] == [("x", 2)]
+    cells = [f"two/x_000{channel}.nii,{r},0,0" for r in (1, 2) for channel in (1, 0)]
+    (tmp_path / "points.csv").write_text("\n".join(["case,r,a,s", *cells]))
+    files = [tmp_path / "two/x_0000.nii", tmp_path / "two/x_0001.nii"]
+    found = find_inputs(tmp_path / "points.csv", channels=2)
+    assert [(case["name"], case["image"]) for case in found] == [("x_at_1_0_0", files), ("x_at_2_0_0", files)]
 
 
 @pytest.mark.parametrize("end", ["", "\n"])

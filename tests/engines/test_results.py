@@ -60,6 +60,55 @@ def test_an_evaluation_is_not_replaced_unasked_and_a_missing_split_is_named(demo
         api.evaluate(demo / "phantoms", demo / "model", demo / "other", split="tset")
 
 
+@pytest.fixture
+def two_channels(tmp_path):
+    """A model, and its data in nnU-Net's layout."""
+    for folder in ("images", "labels"):
+        (tmp_path / folder).mkdir()
+    for number, name in enumerate("abcd"):
+        for channel in range(2):
+            scanfiles.write_nifti(tmp_path / f"images/{name}_000{channel}.nii", scan(2 * number + channel), AFFINE)
+        scanfiles.write_nifti(tmp_path / f"labels/{name}.nii", np.uint8(scan(2 * number) > 90), AFFINE)
+    return api.train(tmp_path, tmp_path / "model", **QUICK)
+
+
+def swap(first, second):
+    contents = first.read_bytes(), second.read_bytes()
+    second.write_bytes(contents[0])
+    first.write_bytes(contents[1])
+
+
+def test_a_result_is_not_reused_once_its_files_are_paired_otherwise(two_channels, tmp_path):
+    def evaluate():
+        return api.evaluate(tmp_path, two_channels, tmp_path / "scores", split="training", num_samples=2)
+
+    def predict():
+        return api.predict(tmp_path / "images", two_channels, tmp_path / "out", num_samples=2)
+
+    predict()
+    metrics = evaluate()
+    name, other, *_ = dict.fromkeys(row["case"] for row in rows(tmp_path / "scores/cases.csv"))
+    masks, channels = (f"labels/{name}", f"labels/{other}"), (f"images/{name}_0000", f"images/{name}_0001")
+    for run, names in ((evaluate, masks), (evaluate, channels), (predict, channels)):
+        files = [tmp_path / f"{each}.nii" for each in names]
+        swap(*files)
+        with pytest.raises(InputError, match="--overwrite"):
+            run()
+        swap(*files)
+        run()
+
+    # An evaluation that does not say how its files were paired is made again.
+    stored = {key: value for key, value in metrics.items() if key != "pairing"} | {"ged": -1}
+    (tmp_path / "scores/metrics.json").write_text(json.dumps(stored))
+    assert evaluate() == metrics
+
+
+def test_a_class_name_is_text_in_the_summarys_header(demo, tmp_path):
+    names = ["background", "=1+1", "+ve"]
+    api.predict(demo / "phantoms/test_000/image.nii.gz", demo / "model", tmp_path, num_samples=2, class_names=names)
+    assert {"'=1+1_volume", "'+ve_diameter"} <= rows(tmp_path / "summary.csv")[0].keys()
+
+
 def test_the_levels_study_shows_where_the_diversity_is(demo, tmp_path):
     metrics = api.evaluate(demo / "phantoms", demo / "model", tmp_path, num_samples=16, levels=True)
     levels = metrics["levels"]

@@ -1,0 +1,111 @@
+"""No patient whom a model has learnt from is scored as held out."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import scanfiles
+from common import QUICK, rows
+
+from monai_phiseg import api
+from monai_phiseg.data import load_dataset
+from monai_phiseg.data.splits import cases_to_score, complete_split, split_record
+from monai_phiseg.errors import InputError
+
+MASK = np.pad(np.ones((4, 3, 3), np.uint8), [(2, 3), (2, 2), (1, 2)])
+
+
+def write_case(folder, seed):
+    """With no seed, a blank image."""
+    folder.mkdir(parents=True)
+    scanfiles.write_nifti(folder / "image.nii", 0 * MASK if seed is None else scanfiles.phantom(seed=seed))
+    scanfiles.write_nifti(folder / "mask.nii", MASK)
+
+
+def write_table(path, splits):
+    lines = [f"p{number}/image.nii,p{number}/mask.nii,p{number},{split}" for number, split in enumerate(splits)]
+    path.write_text("\n".join(["image,label,patient,split", *lines]))
+    return path
+
+
+def patients(cases):
+    return {case.patient for case in cases}
+
+
+@pytest.fixture
+def cohort(tmp_path):
+    for number in range(20):
+        write_case(tmp_path / f"data/p{number}", number)
+    return tmp_path / "data"
+
+
+@pytest.mark.parametrize("with_blanks", [False, True])
+def test_a_split_is_by_patient_and_survives_new_cases_and_names(tmp_path, with_blanks):
+    for number in range(20):
+        write_case(tmp_path / f"p{number}/a", number)
+        write_case(tmp_path / f"p{number}/b", None if with_blanks else 100 + number)
+    data, again = load_dataset(tmp_path), load_dataset(tmp_path)
+    complete_split(data, 0)
+    complete_split(again, 0)
+    assert data.cases == again.cases
+    training, validation, test = (patients(data.split(split)) for split in ("training", "validation", "test"))
+    assert (len(training), len(validation), len(test), len(training | validation | test)) == (14, 3, 3, 20)
+
+    record = split_record(data)
+    assert patients(cases_to_score(data, record, "test")) == test
+    (tmp_path / min(training)).rename(tmp_path / "renamed")
+    write_case(tmp_path / "renamed/c", 500)
+    write_case(tmp_path / "new", 501)
+    assert patients(cases_to_score(load_dataset(tmp_path), record, "test")) == test | {"new"}
+
+
+def test_rows_with_no_split_are_trained_on_and_not_scored(cohort, tmp_path):
+    table = write_table(cohort / "cases.csv", ["", "", "", "val", "test", "test"])
+    model = api.train(table, tmp_path / "model", **QUICK)
+    api.evaluate(table, model, tmp_path / "scores", num_samples=2)
+    assert {row["patient"] for row in rows(tmp_path / "scores/cases.csv")} == {"p4", "p5"}
+
+
+@pytest.mark.parametrize(
+    ("other_fold", "split", "words"),
+    [
+        (["test", "train", "val", "test"], "test", "p0.*training"),
+        (["train", "val", "test", "test"], "test", "p2.*validation"),
+        (["train", "val", "train", "test"], "validation", "p1.*training"),
+        (["test", "", "", ""], "test", "p0.*training"),
+    ],
+)
+def test_another_folds_list_is_refused(cohort, other_fold, split, words):
+    own = load_dataset(write_table(cohort / "own.csv", ["train", "train", "val", "test"]))
+    other = load_dataset(write_table(cohort / "other.csv", other_fold))
+    assert cases_to_score(own, split_record(own), split) == own.split(split)
+    assert cases_to_score(other, split_record(own), "training") or "train" not in other_fold
+    with pytest.raises(InputError, match=words):
+        cases_to_score(other, split_record(own), split)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_fine_tuning_holds_out_nobody_whom_the_first_model_learnt_from(cohort, seed):
+    first = load_dataset(cohort)
+    complete_split(first, 0)
+    trained, validated = (patients(first.split(split)) for split in ("training", "validation"))
+    for number in range(3 * seed):
+        write_case(cohort / f"new{number}", 100 + number)
+    second = load_dataset(cohort)
+    complete_split(second, seed, split_record(first))
+    assert patients(second.split("training")) >= trained and patients(second.split("validation")) >= validated
+    assert second.cases == first.cases or seed
+
+
+def test_a_fine_tuned_model_remembers_the_first_ones_patients(cohort, tmp_path):
+    first = api.train(write_table(cohort / "first.csv", ["train"] * 6 + ["val"]), tmp_path / "first", **QUICK)
+    few = write_table(cohort / "few.csv", [""] * 3)  # one of them has to validate, though all were trained on
+    tuned = api.train(few, tmp_path / "tuned", start_from=first, **QUICK)
+    record = json.loads((tuned / "docs/split.json").read_text())
+    assert patients(cases_to_score(load_dataset(cohort), record, "test")) == {f"p{n}" for n in range(7, 20)}
+
+    assert api.train(few, tuned, start_from=first, **QUICK) == tuned
+    shutil.copyfile(tuned / "models/model.pt", first / "models/model.pt")
+    with pytest.raises(InputError, match="other settings"):
+        api.train(few, tuned, start_from=first, **QUICK)
