@@ -5,13 +5,16 @@ from dataclasses import replace
 from typing import Any
 
 from monai_phiseg.data.cases import SPLITS, Case, DataSet
+from monai_phiseg.data.survey import Survey
 from monai_phiseg.errors import InputError
 from monai_phiseg.io import ANY_CHANNELS, read_channels
-from monai_phiseg.io.records import FORMAT_VERSION, content_digest, digest
+from monai_phiseg.io.digests import content_digest, digest, voxel_digest
+from monai_phiseg.io.itk import voxel_files
 
 HELD_OUT = 0.15
 LEAST_FOR_TEST = 10  # patients; fewer are all needed for training and validation
 SEEN = ("validation", "training")  # an image in both counts as the last
+RECORD_VERSION = 2
 Record = dict[str, Any] | None
 
 
@@ -41,11 +44,11 @@ def complete_split(data: DataSet, seed: int, inherited: Record = None) -> None:
     ]
 
 
-def split_record(data: DataSet, inherited: Record = None) -> dict[str, Any]:
+def split_record(found: Survey, inherited: Record = None) -> dict[str, Any]:
     """Which images a model has seen, with no name in it, so that the bundle can be passed on."""
-    record: dict[str, Any] = {"format_version": FORMAT_VERSION}
+    record: dict[str, Any] = {"format_version": RECORD_VERSION}
     for split in SEEN:
-        own = [content_digest(case.images) for case in data.split(split)]
+        own = [each.digest for each in found.facts if each.case.split == split and each.digest]
         record[split] = list(dict.fromkeys([*(inherited or {}).get(split, ()), *own]))
     return record
 
@@ -53,7 +56,7 @@ def split_record(data: DataSet, inherited: Record = None) -> dict[str, Any]:
 def cases_to_score(data: DataSet, record: Record, split: str) -> list[Case]:
     """One split's cases. Where `data` leaves a case's split open, it is test unless the model has seen the patient.
 
-    Images are known by their content, so neither new cases nor new names let a training patient into the test split.
+    Images are known by their voxels, so no new case, name or file format lets a training patient into the test split.
     """
     undecided = ("",) if record is None or data.split("validation") else ("", "training")
     candidates = {case.patient for case in data.cases if case.split in (split, *undecided)}
@@ -73,12 +76,18 @@ def cases_to_score(data: DataSet, record: Record, split: str) -> list[Case]:
 
 
 def _seen_patients(cases: Iterable[Case], record: Record) -> dict[str, str]:
-    """The split in which the model met each. A blank image is nobody's in particular."""
+    """The split in which the model met each."""
     images = {image: split for split in SEEN for image in (record or {}).get(split, ())}
     patients: dict[str, str] = {}
     for case in cases if images else ():
-        if patients.get(case.patient) != "training" and (split := images.get(content_digest(case.images))):
-            values = read_channels(case.images, ANY_CHANNELS).array
-            if values.min() < values.max():
-                patients[case.patient] = split
+        if patients.get(case.patient) != "training" and (known := images.keys() & _digests(case)):
+            patients[case.patient] = min((images[each] for each in known), key=SPLITS.index)
     return patients
+
+
+def _digests(case: Case) -> list[str]:
+    """What a record may know the image by. A blank one is nobody's in particular."""
+    voxels = voxel_digest(read_channels(case.images, ANY_CHANNELS))
+    # Format 1 has digests of bytes. Many detached headers are alike, so a held-out case is not refused for one.
+    by_bytes = case.split in ("", "training") or not voxel_files(case.images[0])
+    return [content_digest(case.images), voxels] if voxels and by_bytes else [voxels]

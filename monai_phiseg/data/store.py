@@ -9,7 +9,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from monai_phiseg.io import atomic_path
-from monai_phiseg.io.records import digest, stamp_digest
+from monai_phiseg.io.digests import digest, stamp_digest
 from monai_phiseg.networks.blocks import plain
 from monai_phiseg.transforms.grid import as_images
 

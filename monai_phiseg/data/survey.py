@@ -1,6 +1,5 @@
 """One pass over a data set that finds every problem, and gathers what planning needs."""
 
-import hashlib
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +12,7 @@ from tqdm import tqdm
 from monai_phiseg.data.cases import SPLITS, Case, DataSet
 from monai_phiseg.errors import InputError
 from monai_phiseg.io import ANY_CHANNELS, Volume, read_channels
+from monai_phiseg.io.digests import voxel_digest
 from monai_phiseg.metrics.functional import mean_within, pairwise_iou
 from monai_phiseg.transforms.grid import Grid, bounding_box, source_axes
 from monai_phiseg.transforms.raters import read_mask, stray_label
@@ -128,9 +128,7 @@ def _examine(case: Case, channels: int | None, problems: list[str]) -> Facts | N
         volume.source_format == "picture",
         float(lowest.min()),
         bool((lowest == 0).all() and (highest == 255).all()),
-        hashlib.sha1(np.ascontiguousarray(image.T, np.float32).data).hexdigest()
-        if highest.max() > lowest.min()
-        else "",
+        voxel_digest(volume),
     )
     masks = []
     for path in case.labels:

@@ -14,7 +14,8 @@ from monai.bundle import ConfigParser, ConfigWorkflow, ReferenceResolver
 
 from monai_phiseg.engines.model import TEMPLATE
 from monai_phiseg.errors import InputError
-from monai_phiseg.io.records import as_json, digest
+from monai_phiseg.io.digests import digest
+from monai_phiseg.io.records import as_json
 
 # Everything that these refer to, directly or not, defines a trained model.
 MODEL_ROOTS = ("network_def", "preprocessing", "inferer", "postprocessing", "class_names", "modality")

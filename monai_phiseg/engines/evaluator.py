@@ -24,11 +24,10 @@ from monai_phiseg.engines.validation import case_seed
 from monai_phiseg.engines.weights import load_weights
 from monai_phiseg.inferers.sampling import background_moments
 from monai_phiseg.io import PathLike
+from monai_phiseg.io.digests import digest, image_hashes
 from monai_phiseg.io.records import (
     FORMAT_VERSION,
     as_json,
-    digest,
-    file_digests,
     other_settings,
     read_record,
     refuse_other_result,
@@ -203,7 +202,7 @@ class Evaluator:
 
 def _digests(cases: Sequence[Case]) -> tuple[str, str]:
     """Of what is scored, which `compare` needs to be the same; and of which file is which case's channel or mask."""
-    files = [[*(file_digests([image]) for image in case.images), file_digests(case.labels)] for case in cases]
+    files = [[*(image_hashes([image]) for image in case.images), image_hashes(case.labels)] for case in cases]
     places = [str((case.patient, case.point)) for case in cases]
     content = digest(sorted(each for case in files for group in case for each in group))
     return digest([content, sorted(places)]), digest(sorted(zip(files, places, strict=True)))

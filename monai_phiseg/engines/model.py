@@ -8,9 +8,11 @@ import torch
 
 import monai_phiseg.bundles
 from monai_phiseg import __version__
+from monai_phiseg.data.splits import RECORD_VERSION
 from monai_phiseg.errors import InputError
 from monai_phiseg.io import PathLike
-from monai_phiseg.io.records import content_digest, read_record
+from monai_phiseg.io.digests import content_digest
+from monai_phiseg.io.records import read_record
 
 BUNDLES = Path(monai_phiseg.bundles.__file__).parent
 TEMPLATE = BUNDLES / "phiseg"
@@ -32,7 +34,7 @@ def find_model(model: PathLike) -> Path:
 
 def split_of(root: Path | None) -> dict[str, Any] | None:
     """The record of the images that a bundle's model has seen, if it has one."""
-    return read_record(root / SPLIT) if root and (root / SPLIT).exists() else None
+    return read_record(root / SPLIT, RECORD_VERSION) if root and (root / SPLIT).exists() else None
 
 
 def output_folder(path: PathLike | None) -> Path:

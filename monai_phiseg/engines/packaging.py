@@ -9,7 +9,8 @@ import numpy as np
 from monai_phiseg.engines.config import model_settings, template, to_yaml
 from monai_phiseg.engines.model import METADATA, SPLIT, TEMPLATE, VERSIONS, WEIGHTS
 from monai_phiseg.engines.weights import save_file
-from monai_phiseg.io.records import content_digest, read_json, write_json, write_text
+from monai_phiseg.io.digests import content_digest
+from monai_phiseg.io.records import read_json, write_json, write_text
 
 COPIED = ("configs/multi_gpu_train.yaml", "configs/logging.conf")
 FILES = (

@@ -20,17 +20,8 @@ from monai_phiseg.engines.weights import load_weights
 from monai_phiseg.errors import InputError, input_error
 from monai_phiseg.io import PathLike, Scan, atomic_path, write_image, write_seg
 from monai_phiseg.io.atomic import remove_leftovers
-from monai_phiseg.io.records import (
-    FORMAT_VERSION,
-    as_json,
-    content_digest,
-    digest,
-    file_digests,
-    other_settings,
-    read_record,
-    write_json,
-    write_text,
-)
+from monai_phiseg.io.digests import digest, image_hashes
+from monai_phiseg.io.records import FORMAT_VERSION, as_json, other_settings, read_record, write_json, write_text
 from monai_phiseg.report import case_report
 
 SHOWN_SAMPLES = 5
@@ -91,7 +82,7 @@ class Predictor:
 
     def _predict(self, name: str, source: Scan | Sequence[Path], point: Sequence[float] | None) -> None:
         folder, files = self.folder / name, source.files if isinstance(source, Scan) else source
-        content = content_digest(files) if isinstance(source, Scan) else digest([file_digests([f]) for f in files])
+        content = digest(image_hashes(files) if isinstance(source, Scan) else [image_hashes([f]) for f in files])
         made_from = {"input": content, "point": point, "temperature": self.segmenter.inferer.temperature}
         identity = as_json(
             {"model": self.model.identity, "seed": self.seed, "num_samples": self.num_samples, "settings": made_from}

@@ -19,14 +19,12 @@ from monai_phiseg.engines.config import adopt_model, lacks_architecture, model_d
 from monai_phiseg.engines.model import METADATA, WEIGHTS, find_model, output_folder, split_of
 from monai_phiseg.engines.weights import halved, load_weights
 from monai_phiseg.errors import InputError
+from monai_phiseg.io.digests import content_digest, digest, stamp_digest
 from monai_phiseg.io.records import (
     FORMAT_VERSION,
     as_json,
-    content_digest,
-    digest,
     other_settings,
     read_record,
-    stamp_digest,
     write_csv,
     write_json,
     write_text,
@@ -108,7 +106,7 @@ def train(parser: ConfigParser) -> Path:
         saved["neighbours"], saved["inferer"]["neighbours"] = neighbours, "@neighbours"
     factors = validator.calibrate()
     if distributed.rank() == 0:
-        facts = {"data": found.describe(), "split": split_record(data, inherited), "factors": factors}
+        facts = {"data": found.describe(), "split": split_record(found, inherited), "factors": factors}
         facts |= {"device": _hardware(trainer.step.device), "epochs": trainer.state.max_epochs} | trainer.best
         packaging.write_bundle(folder, saved, weights, facts)
         write_json(folder / WORK / "run.json", record | {"finished": True})

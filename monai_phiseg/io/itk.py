@@ -1,6 +1,8 @@
 """Read NRRD and MetaImage, on SimpleITK."""
 
+import glob
 import math
+import os
 import re
 from pathlib import Path
 
@@ -16,9 +18,7 @@ def read_itk(path: Path, channels: int | None) -> Volume:
     """Read a .nrrd, .nhdr, .mha or .mhd file as [C, X, Y, Z]."""
     import SimpleITK as sitk
 
-    with path.open("rb") as file:
-        head = file.read(1 << 16).split(b"\n\n")[0]
-    reader = sitk.ImageFileReader()
+    head, reader = _head(path), sitk.ImageFileReader()
     reader.SetImageIO("NrrdImageIO" if head.startswith(b"NRRD") else "MetaImageIO")
     reader.SetFileName(str(path).encode().decode())  # a name that is not Unicode must fail here, not in C++
     with native_errors() as printed:
@@ -40,3 +40,19 @@ def read_itk(path: Path, channels: int | None) -> Volume:
     if unit := re.search(rb'^space units: *"(\w+)"', head, re.MULTILINE):  # ITK ignores this field
         affine[:spatial] *= _MM_PER_UNIT.get(unit[1], 1.0)
     return Volume(array.reshape(-1, *array.shape[2:]), LPS_TO_RAS @ affine, "itk", path=path)
+
+
+def voxel_files(path: Path) -> list[Path]:
+    """The files that a .mhd or .nhdr header names: one, a list, or a numbered pattern. Other images have none."""
+    if path.suffix.lower() not in (".mhd", ".nhdr") or not path.is_file():
+        return []
+    files: list[Path] = []
+    for name in os.fsdecode(re.split(rb"ElementDataFile *=|data ?file:", _head(path))[-1]).splitlines():
+        pattern = re.sub(r"%\d*d(\S*).*", r"*\1", glob.escape(name.strip()))
+        files += [path.parent / each for each in glob.glob(pattern, root_dir=path.parent)]  # noqa: PTH207 (may be absolute)
+    return [file for file in files if file.is_file()]
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(1 << 16).split(b"\n\n")[0]

@@ -1,7 +1,6 @@
-"""Results as JSON and CSV, written whole or not at all, and the digests that tell whether their inputs changed."""
+"""Results as JSON and CSV, written whole or not at all."""
 
 import csv
-import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -9,7 +8,6 @@ from typing import Any
 
 from monai_phiseg.errors import InputError
 from monai_phiseg.io.atomic import atomic_path
-from monai_phiseg.io.discovery import PathLike, files_under
 
 FORMAT_VERSION = 1
 
@@ -38,12 +36,12 @@ def read_json(path: Path) -> Any:
         raise InputError(f"{path}: it is not valid JSON ({error}); correct it, and save it as UTF-8") from error
 
 
-def read_record(path: Path) -> dict[str, Any]:
+def read_record(path: Path, newest: int = FORMAT_VERSION) -> dict[str, Any]:
     """A JSON file that this package wrote."""
     record = read_json(path)
     if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
         raise InputError(f"{path}: monai-phiseg did not write it; check the path")
-    if record["format_version"] > FORMAT_VERSION:
+    if record["format_version"] > newest:
         raise InputError(f"{path}: its format {record['format_version']} is from a later release; upgrade monai-phiseg")
     return record
 
@@ -72,27 +70,3 @@ def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, An
 
 def _as_cell(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and value.lstrip()[:1] in tuple("=+-@") else value
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(as_json(value), sort_keys=True).encode()).hexdigest()[:16]
-
-
-def content_digest(paths: Iterable[PathLike]) -> str:
-    """Of the bytes of files, and of the files in folders. It survives moving, renaming and so swapping them."""
-    return digest(file_digests(paths))
-
-
-def file_digests(paths: Iterable[PathLike]) -> list[str]:
-    """Sorted, so that neither names nor order count."""
-    parts = []
-    for file in (file for path in paths for file in files_under(Path(path))):
-        with file.open("rb") as stream:
-            parts.append(hashlib.file_digest(stream, "sha256").hexdigest())
-    return sorted(parts)
-
-
-def stamp_digest(paths: Iterable[PathLike]) -> str:
-    """Of the names, sizes and modification times of files. It is quick, and changes when they do."""
-    files = [file for path in paths for file in files_under(Path(path))]
-    return digest([(file.absolute(), file.stat().st_size, file.stat().st_mtime_ns) for file in files])

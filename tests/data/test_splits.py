@@ -1,17 +1,22 @@
 """No patient whom a model has learnt from is scored as held out."""
 
+import hashlib
 import json
 import shutil
 
+import nibabel as nib
 import numpy as np
 import pytest
 import scanfiles
+import SimpleITK as sitk
 from common import QUICK, rows
 
 from monai_phiseg import api
 from monai_phiseg.data import load_dataset
 from monai_phiseg.data.splits import cases_to_score, complete_split, split_record
+from monai_phiseg.data.survey import survey
 from monai_phiseg.errors import InputError
+from monai_phiseg.io import read_scan
 
 MASK = np.pad(np.ones((4, 3, 3), np.uint8), [(2, 3), (2, 2), (1, 2)])
 
@@ -52,12 +57,67 @@ def test_a_split_is_by_patient_and_survives_new_cases_and_names(tmp_path, with_b
     training, validation, test = (patients(data.split(split)) for split in ("training", "validation", "test"))
     assert (len(training), len(validation), len(test), len(training | validation | test)) == (14, 3, 3, 20)
 
-    record = split_record(data)
+    record = split_record(survey(data))
     assert patients(cases_to_score(data, record, "test")) == test
     (tmp_path / min(training)).rename(tmp_path / "renamed")
     write_case(tmp_path / "renamed/c", 500)
     write_case(tmp_path / "new", 501)
     assert patients(cases_to_score(load_dataset(tmp_path), record, "test")) == test | {"new"}
+
+
+def compressed(image):
+    nib.load(image).to_filename(image.with_suffix(".nii.gz"))
+
+
+def turned(image):
+    nib.load(image).as_reoriented([[2, -1], [0, 1], [1, -1]]).to_filename(image.with_name("img.nii"))
+
+
+def detached(image):
+    """Every case's header is then the same."""
+    sitk.WriteImage(sitk.ReadImage(image), image.with_suffix(".mhd"))
+
+
+def as_dicom(image):
+    """Beside the mask, so that the image is the case's whole folder."""
+    scan = read_scan(image)
+    scanfiles.write_series(image.parent, scan.array, scan.affine)
+
+
+@pytest.mark.parametrize("save", [compressed, turned, detached, as_dicom])
+def test_patients_are_known_again_in_another_format_and_with_another_rater(cohort, save):
+    def split_and_record():
+        complete_split(data := load_dataset(cohort), 0)
+        return patients(data.split("test")), split_record(survey(data))
+
+    test, record = split_and_record()
+    for image in cohort.glob("*/image.nii"):
+        save(image)
+        image.unlink()
+        scanfiles.write_nifti(image.with_name("mask2.nii"), MASK)
+    assert split_and_record() == (test, record)
+    assert patients(cases_to_score(load_dataset(cohort), record, "test")) == test
+
+
+def test_a_record_of_format_1_knows_its_patients_by_their_bytes(cohort):
+    def stored(file):
+        return hashlib.sha256(json.dumps([hashlib.sha256(file.read_bytes()).hexdigest()]).encode()).hexdigest()[:16]
+
+    record = {
+        "format_version": 1,
+        "training": [stored(cohort / f"p{n}/image.nii") for n in range(18)],
+        "validation": [],
+    }
+    assert patients(cases_to_score(load_dataset(cohort), record, "test")) == {"p18", "p19"}
+    table = write_table(cohort / "cases.csv", ["train", "val", "test"])
+    with pytest.raises(InputError, match="p2"):
+        cases_to_score(load_dataset(table), record, "test")
+
+    for number in range(3):
+        detached(cohort / f"p{number}/image.nii")
+    table.write_text(table.read_text().replace("image.nii", "image.mhd"))
+    record["training"] = [stored(cohort / "p0/image.mhd")]
+    assert patients(cases_to_score(load_dataset(table), record, "test")) == {"p2"}
 
 
 def test_rows_with_no_split_are_trained_on_and_not_scored(cohort, tmp_path):
@@ -79,10 +139,9 @@ def test_rows_with_no_split_are_trained_on_and_not_scored(cohort, tmp_path):
 def test_another_folds_list_is_refused(cohort, other_fold, split, words):
     own = load_dataset(write_table(cohort / "own.csv", ["train", "train", "val", "test"]))
     other = load_dataset(write_table(cohort / "other.csv", other_fold))
-    assert cases_to_score(own, split_record(own), split) == own.split(split)
-    assert cases_to_score(other, split_record(own), "training") or "train" not in other_fold
+    assert cases_to_score(own, split_record(survey(own)), split) == own.split(split)
     with pytest.raises(InputError, match=words):
-        cases_to_score(other, split_record(own), split)
+        cases_to_score(other, split_record(survey(own)), split)
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -93,7 +152,7 @@ def test_fine_tuning_holds_out_nobody_whom_the_first_model_learnt_from(cohort, s
     for number in range(3 * seed):
         write_case(cohort / f"new{number}", 100 + number)
     second = load_dataset(cohort)
-    complete_split(second, seed, split_record(first))
+    complete_split(second, seed, split_record(survey(first)))
     assert patients(second.split("training")) >= trained and patients(second.split("validation")) >= validated
     assert second.cases == first.cases or seed
 

@@ -7,6 +7,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 import scanfiles
+import SimpleITK as sitk
 import torch
 from common import QUICK, ROOT, python, rows
 from PIL import Image, ImageSequence
@@ -101,6 +102,18 @@ def test_a_result_is_not_reused_once_its_files_are_paired_otherwise(two_channels
     stored = {key: value for key, value in metrics.items() if key != "pairing"} | {"ged": -1}
     (tmp_path / "scores/metrics.json").write_text(json.dumps(stored))
     assert evaluate() == metrics
+
+
+@pytest.mark.parametrize("suffix", ["mhd", "nhdr"])
+def test_a_result_is_not_reused_for_other_voxels_under_the_same_header(demo, tmp_path, suffix):
+    def predict(seed):
+        sitk.WriteImage(sitk.GetImageFromArray(scan(seed).T), tmp_path / f"a.{suffix}")
+        api.predict(tmp_path / f"a.{suffix}", demo / "model", tmp_path / "out", num_samples=2)
+
+    predict(0)
+    predict(0)
+    with pytest.raises(InputError, match="--overwrite"):
+        predict(1)
 
 
 def test_a_class_name_is_text_in_the_summarys_header(demo, tmp_path):

@@ -12,6 +12,7 @@ from scanfiles import AXIAL, FLIP, NO_WARNINGS, TILTED, phantom, write_nifti, wr
 
 from monai_phiseg.errors import InputError
 from monai_phiseg.io import VolumeReader, read_scan, read_volume
+from monai_phiseg.io.itk import voxel_files
 
 pytestmark = NO_WARNINGS
 ARRAY = phantom()
@@ -191,3 +192,21 @@ def test_an_unknown_sform_code_is_not_read_as_no_orientation(tmp_path):
     path.write_bytes(whole[:252] + bytes([0, 0, 57, 0]) + whole[256:])
     with pytest.raises(InputError, match="damaged"):
         read_scan(path)
+
+
+@pytest.mark.parametrize(
+    ("line", "names"),
+    [
+        ("ElementDataFile = a [1].raw\r\n", ["a [1].raw"]),
+        ("ElementDataFile = LIST\ns01.raw\ns02.raw\n", ["s01.raw", "s02.raw"]),
+        ("data file: s%02d.raw 1 2 1\nencoding: raw\n", ["s01.raw", "s02.raw"]),
+        ("datafile: {folder}/s01.raw\n", ["s01.raw"]),
+        ("ElementDataFile = .\n", []),
+        ("ElementDataFile = LOCAL\n\0\1\2", []),
+    ],
+)
+def test_the_files_that_a_detached_header_names(tmp_path, line, names):
+    for name in ("a [1].raw", "s01.raw", "s02.raw", "other.raw"):
+        (tmp_path / name).touch()
+    (tmp_path / "a.mhd").write_text("NDims = 3\n" + line.format(folder=tmp_path))
+    assert sorted(voxel_files(tmp_path / "a.mhd")) == [tmp_path / name for name in names]
