@@ -12,6 +12,7 @@ import numpy as np
 
 LEVEL = 0.9
 LEAST_CASES = 9  # fewer cannot vouch for 90%
+LEAST_SAMPLES = 16  # fewer show too little spread to cover 90%
 LEAST_DEVIATION = 0.02
 
 
@@ -35,6 +36,10 @@ def interval(values: np.ndarray, factor: float | None) -> list[float] | None:
         return np.quantile(values[values > 0], [(1 - LEVEL) / 2, (1 + LEVEL) / 2]).tolist()
     ratio = math.exp(factor * _spread(values))
     return [middle / ratio, middle * ratio]
+
+
+def is_calibrated(factor: float | None, samples: int) -> bool:
+    return factor is not None and samples >= LEAST_SAMPLES
 
 
 def calibrate(cases: Iterable[Measured]) -> float | None:

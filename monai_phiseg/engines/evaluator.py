@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from monai_phiseg import distributed
 from monai_phiseg.analysis import statistics
-from monai_phiseg.analysis.intervals import assess
+from monai_phiseg.analysis.intervals import assess, is_calibrated
 from monai_phiseg.analysis.representatives import distances, representative_samples
 from monai_phiseg.analysis.scoring import METRICS, calibration_sums, pool_calibration, score_case
 from monai_phiseg.analysis.shapes import pool_shapes
@@ -151,7 +151,8 @@ class Evaluator:
         for name, classes in results[0]["measured"].items():
             factors = [self.model.factor(name, index) for index in range(len(classes))]
             pairs = (pair for result in results for pair in zip(result["measured"][name], factors, strict=True))
-            measurements[name] = assess(pairs) | {"calibrated": None not in factors}
+            calibrated = all(is_calibrated(factor, self.interval_samples) for factor in factors)
+            measurements[name] = assess(pairs) | {"calibrated": calibrated}
         ranking = ([result[name] for result in results] for name in ("disagreement", "error"))
         return {
             **{name: statistics.mean(column) for name, column in values.items()},

@@ -131,7 +131,7 @@ class Predictor:
                     "unit": units[measurement],
                     "median": intervals.median(each[index]),
                     "interval": intervals.interval(each[index], self.model.factor(measurement, index)),
-                    "calibrated": self.model.factor(measurement, index) is not None,
+                    "calibrated": intervals.is_calibrated(self.model.factor(measurement, index), len(samples)),
                     "samples": each[index].round(3),
                 }
                 for measurement, each in values.items()

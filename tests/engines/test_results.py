@@ -116,6 +116,15 @@ def test_a_result_is_not_reused_for_other_voxels_under_the_same_header(demo, tmp
         predict(1)
 
 
+def test_an_interval_from_few_samples_is_not_called_calibrated(demo, tmp_path):
+    summary = api.predict(demo / "phantoms/test_000/image.nii.gz", demo / "model", tmp_path / "out", num_samples=15)
+    assert rows(summary)[0]["cup_volume_calibrated"] == "False"
+    metrics = api.evaluate(
+        demo / "phantoms", demo / "model", tmp_path / "scores", num_samples=2, **{"engine#interval_samples": 2}
+    )
+    assert not metrics["measurements"]["volume"]["calibrated"] and metrics["measurements"]["volume"]["coverage"] < 0.8
+
+
 def test_a_class_name_is_text_in_the_summarys_header(demo, tmp_path):
     names = ["background", "=1+1", "+ve"]
     api.predict(demo / "phantoms/test_000/image.nii.gz", demo / "model", tmp_path, num_samples=2, class_names=names)
@@ -162,7 +171,7 @@ def test_compare_pairs_the_cases_and_refuses_other_ones(demo, tmp_path):
 def test_dicom_and_nifti_in_any_axis_order_give_one_result_on_their_own_grids(demo, tmp_path):
     scanfiles.write_series(tmp_path / "in/series", scan(), AFFINE)
     nib.Nifti1Image(scan(), AFFINE).as_reoriented([[2, -1], [0, 1], [1, -1]]).to_filename(tmp_path / "in/turned.nii")
-    api.predict(tmp_path / "in", demo / "model", tmp_path / "out", num_samples=6)
+    api.predict(tmp_path / "in", demo / "model", tmp_path / "out", num_samples=16)
     folder = tmp_path / "out/series"
     for name in ("mask", "samples", "probability", "uncertainty"):
         first, second = (nib.load(tmp_path / "out" / case / f"{name}.nii.gz") for case in ("series", "turned"))
@@ -170,7 +179,7 @@ def test_dicom_and_nifti_in_any_axis_order_give_one_result_on_their_own_grids(de
         np.testing.assert_allclose(second.affine, nib.load(tmp_path / "in/turned.nii").affine)
         np.testing.assert_allclose(*(nib.as_closest_canonical(each).get_fdata() for each in (first, second)), atol=1e-6)
     mask, samples = (np.asarray(nib.load(folder / f"{name}.nii.gz").dataobj) for name in ("mask", "samples"))
-    assert samples.shape == (64, 64, 3, 6) and mask.dtype == samples.dtype == np.uint8
+    assert samples.shape == (64, 64, 3, 16) and mask.dtype == samples.dtype == np.uint8
     assert scan()[mask == 2].mean() > scan()[mask == 1].mean() > scan()[mask == 0].mean() + 50
     np.testing.assert_array_equal(scanfiles.read_seg(folder / "seg.dcm", read_scan(tmp_path / "in/series")), mask)
 
