@@ -12,7 +12,7 @@ from monai_phiseg.metrics.functional import (
     pairwise_iou,
     sncc_from_moments,
 )
-from monai_phiseg.transforms.grid import as_images, bounding_box
+from monai_phiseg.transforms.grid import as_images, bounding_box, enclosing
 
 METRICS = ("ged", "ged_unbiased", "sncc", "hungarian_iou", "dice")
 MATCHED_SAMPLES = 16
@@ -21,8 +21,7 @@ BINS = 10
 
 def around_findings(samples: Tensor, raters: Tensor, spatial_dims: int) -> Tensor:
     """[images, N + R, ...]: both sets of [.., X, Y, Z] masks, cut to where any has foreground."""
-    pairs = zip(bounding_box(samples, margin=1), bounding_box(raters, margin=1), strict=True)
-    box = (slice(None), *[slice(min(a.start, b.start), max(a.stop, b.stop)) for a, b in pairs][:spatial_dims])
+    box = (slice(None), *enclosing(bounding_box(samples, margin=1), bounding_box(raters, margin=1))[:spatial_dims])
     return torch.cat([as_images(masks[box], spatial_dims) for masks in (samples, raters)], dim=1)
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from monai_phiseg.errors import unwrapped
 from monai_phiseg.io import atomic_path
 from monai_phiseg.io.digests import digest, stamp_digest
 from monai_phiseg.networks.blocks import plain
@@ -40,7 +41,8 @@ class CaseStore:
         for index, data in enumerate(tqdm(dataset.data, "loading", unit="case", leave=False, disable=None)):
             key = digest([stamp_digest([*data["image"], *data["label"]]), data.get("point"), recipe])
             path = Path(cache_dir) / f"{key}.pt"
-            case = _mapped(path) if path.exists() else _prepared(dataset[index], spatial_dims)
+            with unwrapped(f"{data['image'][0]}: "):
+                case = _mapped(path) if path.exists() else _prepared(dataset[index], spatial_dims)
             self.bytes += case.image.nbytes + case.raters.nbytes
             self.shapes.append(case.raters.shape)
             if self.bytes > memory_gb * 2**30 and not path.exists():

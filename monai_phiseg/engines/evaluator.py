@@ -133,8 +133,8 @@ class Evaluator:
         volumes = np.array([each.samples for each in measured["volume"]])
         return {
             "rows": [
-                {"index": index, "case": case.name, "patient": case.patient, "slice": at if self.dims == 2 else None}
-                | row
+                {"index": index, "at": at, "case": case.name, "patient": case.patient, **row}
+                | {"slice": prepared.in_file(at) if self.dims == 2 else None}
                 for at, row in enumerate(score_case(samples, raters, moments, self.dims))
             ],
             "calibration": calibration_sums(moments[:classes], raters),
@@ -183,7 +183,7 @@ class Evaluator:
     def _example(self, title: str, row: dict[str, Any], case: Case) -> Example:
         prepared, raters = self.segmenter.prepare_case(case)
         labels = self.segmenter.draw_to_score(prepared, self.num_samples, case_seed(self.seed, row["index"])).labels
-        at = int((raters > 0).sum((0, 1, 2)).argmax()) if row["slice"] is None else row["slice"]
+        at = int((raters > 0).sum((0, 1, 2)).argmax()) if row["slice"] is None else row["at"]
         grid = prepared.model_grid
         plane = prepared.upright.cropped(
             (*(slice(0, length) for length in prepared.upright.shape[:2]), slice(at, at + 1))
@@ -195,7 +195,7 @@ class Evaluator:
         )
         samples = samples[representative_samples(samples, 6, len(self.segmenter.labels))]
         image = regrid(plain(prepared.data["image"])[:1], grid, shown)[0, ..., 0]
-        name = case.name if self.dims == 3 or prepared.upright.shape[2] == 1 else f"{case.name}, slice {at}"
+        name = case.name if self.dims == 3 or 1 in prepared.grid.shape else f"{case.name}, slice {row['slice']}"
         return Example(
             title, name, row["ged"], image.numpy(), raters.numpy(), samples.numpy(), tuple(shown.spacing[:2])
         )

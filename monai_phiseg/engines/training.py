@@ -95,10 +95,11 @@ def train(parser: ConfigParser) -> Path:
     network = parser.get_parsed_content("network")
     if start:
         load_weights(network, start / WEIGHTS)
-    trainer = parser.get_parsed_content("train#engine")
+    trainer, validator = (parser.get_parsed_content(key) for key in ("train#engine", "validate#evaluator"))
+    if parser.get_parsed_content("crop_size") and any(case.point for case in data.cases):
+        validator.check_points()
     trainer.run()
 
-    validator = parser.get_parsed_content("validate#evaluator")
     validator.calibrate_presence()
     weights = halved(network)
     network.load_state_dict(weights)

@@ -53,6 +53,11 @@ class Validator:
         cases = distributed.gather_shards(scores)
         return torch.stack([each.sum() for each in cases]).cpu() * len(cases) / sum(map(len, cases))
 
+    def check_points(self) -> None:
+        """Refuse a point that misses its object now, not after training."""
+        for case in self.cases:
+            self.segmenter.prepare_case(case)
+
     def calibrate_presence(self) -> None:
         """Make the chance of finding anything as sure as the validation cases bear out. Training overfits it first."""
         network = self.segmenter.network

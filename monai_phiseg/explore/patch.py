@@ -13,7 +13,7 @@ from monai_phiseg.networks.blocks import plain
 from monai_phiseg.report.plane import Plane
 from monai_phiseg.report.viewer import viewer_data
 from monai_phiseg.transforms.grid import Grid, overlap, regrid, source_axes
-from monai_phiseg.transforms.spatial import CENTRE
+from monai_phiseg.transforms.spatial import is_given
 
 DEFAULT_SIDE = {2: 256, 3: 64}  # for an inferer that has no window
 
@@ -59,7 +59,7 @@ def _point(prepared: Prepared) -> np.ndarray | None:
     point, grid = prepared.data["point"], prepared.grid
     if point is None:
         return None
-    point = grid.centre if isinstance(point, str) and point == CENTRE else np.asarray(point, float)
+    point = np.asarray(point, float) if is_given(point) else grid.centre
     if not (np.abs(grid.index_of(point) - grid.index_of(grid.centre)) <= np.array(grid.shape) / 2).all():
         raise InputError(f"{prepared.volume.path}: the point {point.tolist()} is outside the scan; give it in RAS mm")
     return point

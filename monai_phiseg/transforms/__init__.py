@@ -8,8 +8,9 @@ from monai_phiseg.transforms.intensity import (
     ScaleSlices,
     ScaleSlicesd,
 )
+from monai_phiseg.transforms.point import KeepAtPointd
 from monai_phiseg.transforms.raters import LoadRaters, LoadRatersd, RandRater, RandRaterd
-from monai_phiseg.transforms.samples import KeepAtPointd, SummariseSamples, SummariseSamplesd
+from monai_phiseg.transforms.samples import SummariseSamples, SummariseSamplesd
 from monai_phiseg.transforms.spatial import ToModelGridd, ToSourceGridd
 
 __all__ = [

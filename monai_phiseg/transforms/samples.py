@@ -1,21 +1,18 @@
 """From [N, ...] sampled label maps to what people look at."""
 
-import itertools
 import math
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
-import nibabel as nib
 import numpy as np
 import torch
-from monai.config import KeysCollection
 from monai.transforms import MapTransform, Transform
 from scipy import ndimage, special
 from torch import Tensor
 
 from monai_phiseg.networks.blocks import like, plain
 from monai_phiseg.threads import in_threads
-from monai_phiseg.transforms.grid import bounding_box, grid_of, lazy_zeros
+from monai_phiseg.transforms.grid import bounding_box, lazy_zeros
 
 SLAB = 8  # slices counted at a time
 
@@ -93,36 +90,3 @@ def largest_shapes(samples: Tensor) -> Tensor:
         shapes = ndimage.label(sample, np.ones((3,) * sample.ndim))[0]
         sample[shapes != np.bincount(shapes[shapes > 0], minlength=1).argmax()] = 0
     return kept.to(samples.device)
-
-
-class KeepAtPointd(MapTransform):
-    """Keep, of each sample, the one connected shape that best covers the `radius` mm around the data's `point`.
-
-    A slice model can find nothing in a slice between two where it finds the same object. No rater would, so such a
-    gap is first filled with what its two sides share, if it is one slice or at most `gap` mm.
-    """
-
-    def __init__(self, keys: KeysCollection, image_key: str = "image", radius: float = 5.0, gap: float = 3.0) -> None:
-        super().__init__(keys)
-        self.image_key, self.radius, self.gap = image_key, radius, gap
-
-    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-        data = dict(data)
-        for key in self.key_iterator(data):
-            samples = plain(data[key]).cpu().clone()
-            box = bounding_box(samples)
-            grid = grid_of(data[self.image_key]).cropped(box)
-            places = nib.affines.apply_affine(grid.affine, np.moveaxis(np.indices(grid.shape), 0, -1))
-            nearness = (1 - np.linalg.norm(places - data["point"], axis=-1) / max(self.radius, *grid.spacing)).clip(0)
-            near = nearness > 0
-            for sample in samples[(slice(None), *box)].numpy():
-                filled = np.flatnonzero(sample.any((0, 1)))
-                for below, above in itertools.pairwise(filled):
-                    if 0 < above - below - 1 <= max(1, self.gap / grid.spacing[2]):
-                        sample[..., below + 1 : above] = np.minimum(sample[..., below], sample[..., above])[..., None]
-                shapes, count = ndimage.label(sample, np.ones((3, 3, 3)))
-                cover = np.bincount(shapes[near], nearness[near] ** 2, minlength=count + 1)
-                cover[0] = 0
-                sample[shapes != cover.argmax()] = 0
-            data[key] = like(samples, data[key])
-        return data

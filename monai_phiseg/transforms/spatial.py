@@ -12,15 +12,21 @@ from monai.transforms import MapTransform
 from monai_phiseg.errors import InputError
 from monai_phiseg.networks.blocks import plain
 from monai_phiseg.transforms.grid import Grid, blur_for, grid_of, overlap, regrid, regrid_labels
+from monai_phiseg.transforms.point import GIVE_RAS, raters_at_point
 
 CENTRE = "centre"
+
+
+def is_given(point: Any) -> bool:
+    return point is not None and not (isinstance(point, str) and point == CENTRE)
 
 
 class ToModelGridd(MapTransform):
     """Reorder, resample and crop an image and its raters in one pass. The first key is the image.
 
     The data gains `source_grid`, for `ToSourceGridd`. With a `crop_size`, its `point` ends up in RAS mm, and
-    its `zoom`, if it has one, widens the crop by that factor at a coarser spacing.
+    its `zoom`, if it has one, widens the crop by that factor at a coarser spacing. The raters keep only the object at
+    a point that is given. "centre" is for images that were cut around their object, up to twice `crop_size`.
 
     Args:
         axcodes: where the axes should run. A 2D model takes its slices along the last.
@@ -51,8 +57,9 @@ class ToModelGridd(MapTransform):
         data["source_grid"] = source = grid_of(data[self.keys[0]])
         zoom = data.get("zoom", 1)
         target = self._resampled(source.oriented(self.axcodes), zoom)
+        is_pointed = self.crop_size and is_given(data.get("point"))
         if self.crop_size:
-            data["point"] = self._point(data.get("point"), source)
+            data["point"] = self._point(data.get("point"), source, target)
             target = self._around(data["point"], target, self.crop_size, self.reach * zoom if self.needs_point else 1e9)
         for key in self.key_iterator(data):
             if key == self.keys[0]:
@@ -60,7 +67,8 @@ class ToModelGridd(MapTransform):
                 part = source.cropped(near)
                 moved = regrid(blur_for(plain(data[key])[:, *near], part, target), part, target)
             else:
-                moved = regrid_labels(plain(data[key]), source, target)
+                raters = raters_at_point(plain(data[key]), source, data["point"]) if is_pointed else plain(data[key])
+                moved = regrid_labels(raters, source, target)
             data[key] = on_grid(moved, target, data[key])
         return data
 
@@ -73,10 +81,15 @@ class ToModelGridd(MapTransform):
             zoom *= max(1, *(grid.shape * grid.spacing / wanted)[:2] / self.largest[:2])
         return grid.resized(np.maximum(1, np.round(grid.shape * grid.spacing / wanted / (zoom, zoom, 1))))
 
-    def _point(self, point: Any, grid: Grid) -> np.ndarray:
+    def _point(self, point: Any, grid: Grid, resampled: Grid) -> np.ndarray:
         if point is None and (self.needs_point or list(grid.oriented(self.axcodes).shape[:2]) != self.crop_size):
             raise InputError("this model outlines what it is pointed at; give a point in RAS mm, as --at=R,A,S")
-        if point is None or (isinstance(point, str) and point == CENTRE):
+        if not is_given(point):
+            if self.needs_point and np.greater(resampled.shape[:2], np.multiply(self.crop_size or (), 2)).any():
+                raise InputError(
+                    "this model outlines what it is pointed at, and the image is no crop around that; "
+                    "list each case's point in RAS mm, as `point` or in the columns r, a and s"
+                )
             return grid.centre
         point = np.asarray(point, dtype=float)
         index = grid.index_of(point)
@@ -85,10 +98,7 @@ class ToModelGridd(MapTransform):
             spans = ", ".join(
                 f"{n} {c - h:.1f} to {c + h:.1f}" for n, c, h in zip("RAS", grid.centre, half, strict=True)
             )
-            raise InputError(
-                f"the point {point.tolist()} is outside the scan, which spans {spans} mm; "
-                "give it in RAS, which is DICOM's LPS with the first two signs changed"
-            )
+            raise InputError(f"the point {point.tolist()} is outside the scan, which spans {spans} mm; {GIVE_RAS}")
         return point
 
     def _around(self, point: np.ndarray, grid: Grid, size: Sequence[int], reach: float) -> Grid:

@@ -15,7 +15,7 @@ from monai_phiseg.engines import TrainedModel
 from monai_phiseg.engines.config import read_config, template
 from monai_phiseg.engines.packaging import COPIED, pipeline
 from monai_phiseg.errors import InputError
-from monai_phiseg.io import read_scan
+from monai_phiseg.io import read_scan, read_volume
 from monai_phiseg.transforms import LoadRaters
 from monai_phiseg.transforms.grid import Grid
 
@@ -83,6 +83,58 @@ def test_a_point_where_few_samples_find_anything_is_reviewed_before_a_plain_nodu
     (tmp_path / "points.csv").write_text("case,r,a,s\nct.nii,0,0,0\nct.nii,20,10,12\n")
     doubtful, plain = rows(api.predict(tmp_path / "points.csv", "lung_nodule_ct", tmp_path / "out"))
     assert float(doubtful["share_empty"]) > 0.8 > 0.2 > float(plain["share_empty"])
+
+
+@pytest.fixture
+def annotated(tmp_path):
+    """Lists a scan of 300 x 300 x 40 with a ball at RAS (0, 0, 0), whose masks also hold two other objects."""
+    array, affine = ball_in_lung(0.7, 2.5)
+    padding = [(20, 180), (180, 20), (6, 18)]
+    array = np.pad(array, padding, "edge")
+    affine = affine @ nib.affines.from_matvec(np.eye(3), [-20, -180, -6])
+    places = nib.affines.apply_affine(affine, np.moveaxis(np.indices(array.shape), 0, -1))
+    ball, *others = (np.linalg.norm(places - at, axis=-1) < 6.5 for at in ([0, 0, 0], [-16, 0, 5], [-90, 80, 40]))
+    for name, values in (("ct", array), ("ct2", array + 1), ("one", ball), ("all", ball | np.any(others, 0))):
+        scanfiles.write_nifti(tmp_path / f"{name}.nii", values.astype(np.int16), affine)
+
+    def table(*lines):
+        (tmp_path / "cases.csv").write_text("\n".join(["image,label,r,a,s,split", *lines]))
+        return tmp_path / "cases.csv"
+
+    return table
+
+
+def test_a_whole_scan_is_scored_on_the_object_at_its_point(annotated, tmp_path):
+    one, among_others = (
+        api.evaluate(annotated(f"ct.nii,{name}.nii,1,0,0"), "lung_nodule_ct", tmp_path / name, num_samples=16)
+        for name in ("one", "all")
+    )
+    assert rows(tmp_path / "one/cases.csv") == rows(tmp_path / "all/cases.csv")
+    assert one["measurements"] == among_others["measurements"] and one["measurements"]["volume"]["coverage"] == 1
+    marked = np.flatnonzero(read_scan(tmp_path / "one.nii").array.any((0, 1)))
+    assert [int(row["slice"]) for row in rows(tmp_path / "one/cases.csv")] == marked.tolist()
+    assert 0.6 < one["dice"] < 1
+
+
+@pytest.mark.parametrize(("point", "words"), [(",,", "list each case's point"), ("0,20,0", "no mask comes within")])
+def test_a_scan_whose_point_is_missing_or_misses_is_refused(annotated, tmp_path, point, words):
+    with pytest.raises(InputError, match=f"ct.nii: .*{words}"):
+        api.evaluate(annotated(f"ct.nii,all.nii,{point}"), "lung_nodule_ct", tmp_path / "scores")
+    for bad, good in (("train", "val"), ("val", "train")):
+        table = annotated(f"ct.nii,all.nii,{point},{bad}", f"ct2.nii,all.nii,0,0,0,{good}")
+        with pytest.raises(InputError, match=f"ct.nii: .*{words}"):
+            api.train(table, tmp_path / bad, start_from="lung_nodule_ct", epochs=1, steps_per_epoch=1)
+        assert not (tmp_path / bad / "training/logs").exists()
+
+
+def test_training_sees_only_the_object_at_the_point(annotated, tmp_path):
+    preprocessing = api.load_model("lung_nodule_ct").preprocessing
+    image = read_volume(tmp_path / "ct.nii", channels=1)
+    one, among_others = (
+        preprocessing({"image": image, "label": tmp_path / f"{name}.nii", "point": (0, 0, 0)})["label"]
+        for name in ("one", "all")
+    )
+    assert one.sum() == among_others.sum() == read_scan(tmp_path / "one.nii").array.sum()
 
 
 def test_a_cohort_carries_on_past_bad_rows(tmp_path):
