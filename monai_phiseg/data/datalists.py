@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from monai_phiseg.data.cases import SPLIT_NAMES, Case, DataSet, resolve
-from monai_phiseg.data.tables import claim_masks, kind_of, parse_point
+from monai_phiseg.data.tables import claim_masks, kind_of, parse_point, patient_of
 from monai_phiseg.errors import InputError
 from monai_phiseg.io.records import read_json
 
@@ -63,4 +63,4 @@ def _case(fields: dict[str, list], split: str, root: Path, place: str) -> Case:
 
     claim_masks(fields, place)
     point = parse_point(fields["point"], place) if "point" in fields else None
-    return Case(paths("image"), paths("label"), str((fields.get("patient") or [""])[0]).strip(), split, point)
+    return Case(paths("image"), paths("label"), patient_of(fields, place), split, point)

@@ -1,6 +1,7 @@
 """CSV files as spreadsheets save them: a data set, or the points of a cohort."""
 
 import csv
+import difflib
 import io
 import itertools
 import math
@@ -23,6 +24,7 @@ _KINDS = {
     "case": r"(case|nodule|lesion)(id|name)?|name|id",
     **{axis: rf"(point|ras)?{axis}(mm)?" for axis in "ras"},
 }
+_ALSO_PATIENT = r"(p|pt|pat|sub|subj|person)id|mrn|(patient|subject|participant)(s|uid|code|key|num|nr|identifier)"
 _REMARK = re.compile(r"(#|```).*|(sum|(grand )?total):?", re.IGNORECASE)
 MASK_WORDS = re.compile(r"label|mask|seg|rater|reader|expert|annot|(?<![a-z])(gt|roi)(?![a-z])", re.IGNORECASE)
 Row = dict[str, list[str]]
@@ -30,8 +32,20 @@ Row = dict[str, list[str]]
 
 def kind_of(name: str) -> str | None:
     """What a column or a key holds, whatever its case, spaces and punctuation."""
-    plain = re.sub(r"[\W_]", "", name.lower())
-    return next((kind for kind, pattern in _KINDS.items() if re.fullmatch(pattern, plain)), None)
+    return next((kind for kind, pattern in _KINDS.items() if re.fullmatch(pattern, _plain(name))), None)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+def patient_of(fields: dict[str, list], place: str) -> str:
+    """A name for it that went unread would let one patient's cases fall into two splits."""
+    names = ["patient"] if fields.get("patient") else [n for n in fields if re.fullmatch(_ALSO_PATIENT, _plain(n))]
+    for name in () if names else fields.keys() - _KINDS:
+        if difflib.get_close_matches(_plain(name).removesuffix("id"), ["patient", "subject"], cutoff=0.85):
+            raise InputError(f"{place}: '{name}' looks like the patient; call it patient, or something else entirely")
+    return next((str(value).strip() for name in names for value in fields[name]), "")
 
 
 def claim_masks(fields: dict[str, list], place: str) -> None:
@@ -141,7 +155,7 @@ def read_table(path: Path) -> DataSet:
         case = Case(
             images,
             labels,
-            patient=row.get("patient", [""])[0],
+            patient=patient_of(row, place),
             split=SPLIT_NAMES.get(split.lower(), ""),
             point=_point_of(row, place) if row.keys() & set("ras") else None,
         )

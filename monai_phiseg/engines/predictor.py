@@ -25,6 +25,7 @@ from monai_phiseg.io.records import FORMAT_VERSION, as_json, other_settings, rea
 from monai_phiseg.report import case_report
 
 SHOWN_SAMPLES = 5
+SEG = "seg.dcm"
 
 
 class Predictor:
@@ -101,6 +102,7 @@ class Predictor:
         with atomic_path(folder) as temporary, ThreadPoolExecutor() as pool:
             if folder.exists():  # whatever the user added stays
                 shutil.copytree(folder, temporary)
+                (temporary / SEG).unlink(missing_ok=True)
             images = self._images(maps).items()  # they are compressed while the samples are measured
             written = [pool.submit(write_image, temporary / stem, array, prepared.volume) for stem, array in images]
             record = {"format_version": FORMAT_VERSION, "case": name, **self._describe(prepared, maps["samples"])}
@@ -149,7 +151,7 @@ class Predictor:
     ) -> None:
         volume, mask, uncertainty = prepared.volume, maps["pred"][0], maps["uncertainty"][0].numpy()
         if volume.source_format == "dicom" and volume.oriented:
-            write_seg(folder / "seg.dcm", mask.numpy(), volume, self.segmenter.class_names, self.model.identity["name"])
+            write_seg(folder / SEG, mask.numpy(), volume, self.segmenter.class_names, self.model.identity["name"])
         report = case_report(
             volume.array,
             volume.affine,

@@ -33,10 +33,8 @@ class Sampler:
         self.refresh()
 
     def refresh(self) -> None:
-        """Copy the weights again. Only changes that PyTorch does not count, as through `.data`, need this call."""
-        self.weights = [*self.network.buffers(), *self.network.parameters()]
-        self.version = self._version()
-        self.device = self.weights[0].device
+        """Copy the weights again. Only a replaced layer, or a few values changed through `.data`, need this call."""
+        self.watch, self.device = _Watch(self.network), next(self.network.parameters()).device
         self.fast: SamplingNetwork
         if isinstance(self.network, torch.jit.ScriptModule):
             self.dtype, self.fast = torch.float32, self.network
@@ -72,7 +70,7 @@ class Sampler:
         return out
 
     def follow(self) -> None:
-        if self._version() != self.version:
+        if self.watch.has_changed():
             self.refresh()
 
     @torch.no_grad()
@@ -101,10 +99,27 @@ class Sampler:
         with torch.autocast(self.device.type, enabled=False):
             return method(*arguments)
 
-    def _version(self) -> tuple:
-        # Fused optimisers and CUDA graphs change weights without counting it, so the last one's values are watched too.
-        changes = sum(0 if weight.is_inference() else weight._version for weight in self.weights)
-        return self.weights[0].data_ptr(), changes, self.weights[-1].flatten()[:16].tolist()
+
+class _Watch:
+    """Tells whether a network's weights have been replaced, moved or changed since it was made.
+
+    Fused optimisers, CUDA graphs and batch norm change them without PyTorch counting it, so it reads a value of each.
+    """
+
+    def __init__(self, network: nn.Module) -> None:
+        modules = (module for name, module in network.named_modules() if not name.startswith("posterior"))
+        tables: list[Any] = [table for module in modules for table in (module._buffers, module._parameters)]
+        self.slots = [(t, name) for t in tables for name, w in t.items() if w is not None and w.is_floating_point()]
+        self.firsts = [table[name].detach().as_strided([1], [1]) for table, name in self.slots]
+        self.counted = [first for first in self.firsts if not first.is_inference()]
+        self.seen = self._state()
+
+    def has_changed(self) -> bool:
+        return self._state() != self.seen
+
+    def _state(self) -> tuple:
+        places = [table[name].data_ptr() for table, name in self.slots]
+        return places, [first._version for first in self.counted], torch.cat(self.firsts).tolist()
 
 
 @torch.no_grad()

@@ -46,6 +46,21 @@ def test_tables_as_people_save_them(tmp_path, text):
     assert data.cases[0].images == (tmp_path / "d" / "a.nii",)
 
 
+@pytest.mark.parametrize(
+    ("fields", "patient"),
+    [
+        *(({name: "p1"}, "p1") for name in ("PID", "MRN", "pat_id", "Subject code", "patient_uid", "Patients")),
+        ({"mrn": "123", "patient": "p1"}, "p1"),
+        ({"patient_age": "61", "patient sex": "F", "object": "x"}, "a"),
+    ],
+)
+def test_the_patient_goes_by_many_names(tmp_path, fields, patient):
+    case = {"image": "a.nii", "label": "b.nii", **fields}
+    (tmp_path / "a.json").write_text(json.dumps([case]))
+    (tmp_path / "a.csv").write_text(f"{','.join(case)}\n{','.join(case.values())}")
+    assert [load_dataset(tmp_path / name).cases[0].patient for name in ("a.json", "a.csv")] == [patient] * 2
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_datalists(tmp_path, encoding):
     content = {
@@ -66,6 +81,8 @@ def test_datalists(tmp_path, encoding):
         ("a.json", '{"trainng": [{"image": "a.nii", "label": "b.nii"}]}', "'trainng' is no split"),
         ("a.json", '{"training": [,]}', "line 1"),
         ("a.json", '{"training": []}', "no case"),
+        ("a.json", '[{"image": "a.nii", "label": "b.nii", "pateint_id": 1}]', "looks like the patient"),
+        ("a.csv", "image,label,Patinet\na.nii,b.nii,p\n", "'Patinet' looks like the patient"),
         ("a.csv", "a.nii,b.nii\n", "header"),
         ("a.csv", "image,label\na.nii,\n", "line 2"),
         ("a.csv", "image,label,split\na.nii,b.nii,holdout\n", "holdout"),

@@ -125,6 +125,14 @@ def test_an_interval_from_few_samples_is_not_called_calibrated(demo, tmp_path):
     assert not metrics["measurements"]["volume"]["calibrated"] and metrics["measurements"]["volume"]["coverage"] < 0.8
 
 
+def test_a_replaced_result_keeps_no_seg_of_the_earlier_scan(demo, tmp_path):
+    scanfiles.write_series(tmp_path / "ct", scan(0), AFFINE)
+    scanfiles.write_nifti(tmp_path / "ct.nii", scan(1), AFFINE)
+    for name, has_seg in (("ct", True), ("ct.nii", False)):
+        api.predict(tmp_path / name, demo / "model", tmp_path / "out", num_samples=2, overwrite=True)
+        assert (tmp_path / "out/ct/seg.dcm").exists() == has_seg
+
+
 def test_a_class_name_is_text_in_the_summarys_header(demo, tmp_path):
     names = ["background", "=1+1", "+ve"]
     api.predict(demo / "phantoms/test_000/image.nii.gz", demo / "model", tmp_path, num_samples=2, class_names=names)

@@ -6,6 +6,7 @@ from common import small
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from monai.data import MetaTensor
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from monai_phiseg import DeterministicUNet, PHiSeg, PHiSegLoss, ProbabilisticUNet, Sampler
 from monai_phiseg.errors import InputError
@@ -227,6 +228,35 @@ def test_the_sampler_follows_training_and_leaves_the_network_alone(fused):
     torch.optim.AdamW(network.parameters(), 0.05, fused=fused).step()
     expected = network.eval().sample(image, 2, seed())
     torch.testing.assert_close(sampler(image, 2, seed()), expected, atol=1e-3, rtol=1e-3)
+
+
+def train_the_prior_alone(network):
+    network.sample(torch.randn(2, 1, 16, 16), 2).square().sum().backward()
+    torch.optim.AdamW(network.prior.parameters(), 0.01, fused=True).step()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        train_the_prior_alone,
+        lambda network: network.load_state_dict(small().state_dict(), assign=True),
+        lambda network: network.train().sample(5 * torch.randn(4, 1, 16, 16), 2),
+        lambda network: [weight.data.mul_(0.9) for weight in network.prior.parameters()],
+        lambda network: vector_to_parameters(parameters_to_vector(small().parameters()), network.parameters()),
+    ],
+    ids=["frozen decoder", "assigned", "new statistics", "averaged", "from a vector"],
+)
+def test_the_sampler_follows_changes_that_torch_does_not_count(change):
+    network, image = small(), torch.randn(2, 1, 16, 16)
+    sampler = Sampler(network, torch.float32)
+    before = sampler(image, 2, seed())
+    change(network)
+    expected = network.eval().sample(image, 2, seed())
+    assert (expected - before).abs().max() > 0.01
+    torch.testing.assert_close(sampler(image, 2, seed()), expected, atol=1e-3, rtol=1e-3)
+    copy = sampler.fast
+    sampler(image, 2)
+    assert sampler.fast is copy
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)
