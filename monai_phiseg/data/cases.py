@@ -45,10 +45,11 @@ class DataSet:
             )
         names = [case.name or _name(case.images[0], self.source) for case in self.cases]
         counts, seen = Counter(names), Counter[str]()
+        spellings = {case.patient.casefold(): case.patient for case in reversed(self.cases)}
         for index, (case, name) in enumerate(zip(self.cases, names, strict=True)):
             seen[name] += 1
             unique = name if counts[name] == 1 else f"{name}#{seen[name]}"
-            self.cases[index] = replace(case, name=unique, patient=case.patient or name)
+            self.cases[index] = replace(case, name=unique, patient=spellings[case.patient.casefold()] or name)
 
     def split(self, name: str) -> list[Case]:
         return [case for case in self.cases if case.split == name]

@@ -133,10 +133,14 @@ class Segmenter:
         raters = regrid_labels(raters, prepared.grid, prepared.upright)
         if not (self.inferer.centre_only and is_given(case.point)):
             return prepared, raters
+        whole, point = prepared.upright, np.asarray(case.point, float)
         with unwrapped(f"{prepared.volume.path}: "):
-            raters = raters_at_point(raters, prepared.upright, np.asarray(case.point, float))
-        seen, marked = overlap(prepared.model_grid, prepared.upright), bounding_box(raters)
-        box = (*enclosing(seen, marked)[:2], marked[2]) if raters[:, *marked].any() else seen
+            raters = raters_at_point(raters, whole, point)
+        marked = bounding_box(raters)
+        if not raters[:, *marked].any():
+            voxel = whole.index_of(point).round().astype(int).clip(0, np.subtract(whole.shape, 1))
+            marked = tuple(slice(index, index + 1) for index in voxel.tolist())
+        box = (*enclosing(overlap(prepared.model_grid, whole), marked)[:2], marked[2])
         return prepared._replace(scored=box), raters[:, *box].clone()
 
     def draw(self, prepared: Prepared, num_samples: int, seed: int, **options: Any) -> Drawn:

@@ -61,6 +61,11 @@ def test_the_patient_goes_by_many_names(tmp_path, fields, patient):
     assert [load_dataset(tmp_path / name).cases[0].patient for name in ("a.json", "a.csv")] == [patient] * 2
 
 
+def test_a_patient_is_the_same_in_capitals(tmp_path):
+    (tmp_path / "a.csv").write_text("image,label,patient\na.nii,x.nii,p1\nb.nii,y.nii,P2\nc.nii,z.nii,P1\n")
+    assert [case.patient for case in load_dataset(tmp_path / "a.csv").cases] == ["p1", "P2", "p1"]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_datalists(tmp_path, encoding):
     content = {

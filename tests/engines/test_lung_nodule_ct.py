@@ -94,7 +94,8 @@ def annotated(tmp_path):
     affine = affine @ nib.affines.from_matvec(np.eye(3), [-20, -180, -6])
     places = nib.affines.apply_affine(affine, np.moveaxis(np.indices(array.shape), 0, -1))
     ball, *others = (np.linalg.norm(places - at, axis=-1) < 6.5 for at in ([0, 0, 0], [-16, 0, 5], [-90, 80, 40]))
-    for name, values in (("ct", array), ("ct2", array + 1), ("one", ball), ("all", ball | np.any(others, 0))):
+    files = {"ct": array, "ct2": array + 1, "none": 0 * ball, "one": ball, "all": ball | np.any(others, 0)}
+    for name, values in files.items():
         scanfiles.write_nifti(tmp_path / f"{name}.nii", values.astype(np.int16), affine)
 
     def table(*lines):
@@ -114,6 +115,9 @@ def test_a_whole_scan_is_scored_on_the_object_at_its_point(annotated, tmp_path):
     marked = np.flatnonzero(read_scan(tmp_path / "one.nii").array.any((0, 1)))
     assert [int(row["slice"]) for row in rows(tmp_path / "one/cases.csv")] == marked.tolist()
     assert 0.6 < one["dice"] < 1
+    nothing = api.evaluate(annotated("ct.nii,none.nii,1,0,0"), "lung_nodule_ct", tmp_path / "none", num_samples=16)
+    assert [int(row["slice"]) for row in rows(tmp_path / "none/cases.csv")] == [np.median(marked)]
+    assert nothing["dice"] == 0
 
 
 @pytest.mark.parametrize(("point", "words"), [(",,", "list each case's point"), ("0,20,0", "no mask comes within")])
