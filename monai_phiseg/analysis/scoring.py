@@ -12,16 +12,18 @@ from monai_phiseg.metrics.functional import (
     pairwise_iou,
     sncc_from_moments,
 )
-from monai_phiseg.transforms.grid import as_images, bounding_box, enclosing
+from monai_phiseg.transforms.grid import as_images, bounding_box
 
 METRICS = ("ged", "ged_unbiased", "sncc", "hungarian_iou", "dice")
 MATCHED_SAMPLES = 16
 BINS = 10
+VOXELS_AT_ONCE = 1 << 21  # S_NCC takes some thirty bytes for each
 
 
 def around_findings(samples: Tensor, raters: Tensor, spatial_dims: int) -> Tensor:
     """[images, N + R, ...]: both sets of [.., X, Y, Z] masks, cut to where any has foreground."""
-    box = (slice(None), *enclosing(bounding_box(samples, margin=1), bounding_box(raters, margin=1))[:spatial_dims])
+    pairs = zip(bounding_box(samples, margin=1), bounding_box(raters, margin=1), strict=True)
+    box = (slice(None), *[slice(min(a.start, b.start), max(a.stop, b.stop)) for a, b in pairs][:spatial_dims])
     return torch.cat([as_images(masks[box], spatial_dims) for masks in (samples, raters)], dim=1)
 
 
@@ -34,14 +36,15 @@ def score_case(samples: Tensor, raters: Tensor, moments: Tensor, spatial_dims: i
     count, classes = len(samples), len(moments) // 2
     masks = around_findings(samples, raters, spatial_dims)
     iou = pairwise_iou(masks, classes)
-    mean, mean_log = as_images(moments, spatial_dims).chunk(2, dim=1)
-    truth = as_images(raters, spatial_dims)
+    maps, truths = as_images(moments, spatial_dims), as_images(raters, spatial_dims)
+    step = max(1, VOXELS_AT_ONCE // truths[0].numel())
+    parts = list(zip(maps.split(step), truths.split(step), strict=True))
     scores = (
         ged_from_iou(iou, count),
         ged_from_iou(iou, count, unbiased=True),
-        sncc_from_moments(mean, mean_log, truth),
+        torch.cat([sncc_from_moments(*part.chunk(2, dim=1), truth) for part, truth in parts]),
         matched_from_iou(iou[:, : min(count, MATCHED_SAMPLES), count:]),
-        compute_mean_dice(mean.max(1).indices, truth, classes),
+        torch.cat([compute_mean_dice(part[:, :classes].max(1).indices, truth, classes) for part, truth in parts]),
     )
     return [
         dict(zip(METRICS, values, strict=True))

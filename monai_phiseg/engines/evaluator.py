@@ -92,14 +92,10 @@ class Evaluator:
 
     def run(self) -> dict[str, Any]:
         metrics = read_record(self.folder / "metrics.json") if distributed.gather(self.is_done)[0] else self._evaluate()
-        for name in METRICS:
-            value, ends = metrics[name], metrics["intervals"][name]
-            shown = (
-                "undefined"
-                if value is None
-                else f"{value:.4f}" + (f"  ({ends[0]:.4f} to {ends[1]:.4f})" if ends else "")
-            )
-            distributed.say(f"{name:14}{shown}")
+        _say_scores(metrics)
+        if marked := metrics["marked"]:
+            distributed.say(f"on the {marked['units']} of {metrics['counts']['units']} that a rater marked:")
+            _say_scores(marked)
         distributed.say(f"wrote {self.folder / 'report.html'}")
         return metrics
 
@@ -133,8 +129,8 @@ class Evaluator:
         volumes = np.array([each.samples for each in measured["volume"]])
         return {
             "rows": [
-                {"index": index, "at": at, "case": case.name, "patient": case.patient, **row}
-                | {"slice": prepared.in_file(at) if self.dims == 2 else None}
+                {"index": index, "case": case.name, "patient": case.patient, "slice": at if self.dims == 2 else None}
+                | row
                 for at, row in enumerate(score_case(samples, raters, moments, self.dims))
             ],
             "calibration": calibration_sums(moments[:classes], raters),
@@ -145,8 +141,7 @@ class Evaluator:
         }
 
     def _pool(self, results: list[dict[str, Any]], rows: list[dict[str, Any]]) -> dict[str, Any]:
-        patients = [row["patient"] for row in rows]
-        values = {name: np.array([row[name] for row in rows]) for name in METRICS}
+        marked = [row for row in rows if row["raters"]["found"]]
         measurements = {}
         for name, classes in results[0]["measured"].items():
             factors = [self.model.factor(name, index) for index in range(len(classes))]
@@ -155,15 +150,15 @@ class Evaluator:
             measurements[name] = assess(pairs) | {"calibrated": calibrated}
         ranking = ([result[name] for result in results] for name in ("disagreement", "error"))
         return {
-            **{name: statistics.mean(column) for name, column in values.items()},
-            "intervals": {name: statistics.patient_interval(column, patients) for name, column in values.items()},
+            **_means(rows),
+            "marked": _means(marked) | {"units": len(marked)} if 0 < len(marked) < len(rows) else None,
             "settings": self.settings,
             "pairing": self.pairing,
             "counts": {
-                "patients": len(set(patients)),
+                "patients": len({row["patient"] for row in rows}),
                 "cases": len(results),
                 "units": len(rows),
-                "sncc_skipped": np.isnan(values["sncc"]).sum(),
+                "sncc_skipped": np.isnan([row["sncc"] for row in rows]).sum(),
             },
             "shapes": {who: pool_shapes([row[who] for row in rows]) for who in ("samples", "raters")},
             "calibration": pool_calibration(np.sum([result["calibration"] for result in results], axis=0)),
@@ -183,7 +178,7 @@ class Evaluator:
     def _example(self, title: str, row: dict[str, Any], case: Case) -> Example:
         prepared, raters = self.segmenter.prepare_case(case)
         labels = self.segmenter.draw_to_score(prepared, self.num_samples, case_seed(self.seed, row["index"])).labels
-        at = int((raters > 0).sum((0, 1, 2)).argmax()) if row["slice"] is None else row["at"]
+        at = int((raters > 0).sum((0, 1, 2)).argmax()) if row["slice"] is None else row["slice"]
         grid = prepared.model_grid
         plane = prepared.upright.cropped(
             (*(slice(0, length) for length in prepared.upright.shape[:2]), slice(at, at + 1))
@@ -195,10 +190,26 @@ class Evaluator:
         )
         samples = samples[representative_samples(samples, 6, len(self.segmenter.labels))]
         image = regrid(plain(prepared.data["image"])[:1], grid, shown)[0, ..., 0]
-        name = case.name if self.dims == 3 or 1 in prepared.grid.shape else f"{case.name}, slice {row['slice']}"
+        name = case.name if self.dims == 3 or prepared.upright.shape[2] == 1 else f"{case.name}, slice {at}"
         return Example(
             title, name, row["ged"], image.numpy(), raters.numpy(), samples.numpy(), tuple(shown.spacing[:2])
         )
+
+
+def _means(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    patients, values = (
+        [row["patient"] for row in rows],
+        {name: np.array([row[name] for row in rows]) for name in METRICS},
+    )
+    intervals = {name: statistics.patient_interval(column, patients) for name, column in values.items()}
+    return {name: statistics.mean(column) for name, column in values.items()} | {"intervals": intervals}
+
+
+def _say_scores(means: dict[str, Any]) -> None:
+    for name in METRICS:
+        value, ends = means[name], means["intervals"][name]
+        shown = "undefined" if value is None else f"{value:.4f}"
+        distributed.say(f"{name:14}{shown}" + (f"  ({ends[0]:.4f} to {ends[1]:.4f})" if ends else ""))
 
 
 def _digests(cases: Sequence[Case]) -> tuple[str, str]:

@@ -18,19 +18,8 @@ from monai_phiseg.io import Volume, as_meta_tensor, read_channels
 from monai_phiseg.networks import SamplingNetwork
 from monai_phiseg.networks.blocks import like, plain
 from monai_phiseg.transforms import KeepAtPointd, LoadRaters, SummariseSamplesd
-from monai_phiseg.transforms.grid import (
-    Box,
-    Grid,
-    as_images,
-    bounding_box,
-    enclosing,
-    grid_of,
-    overlap,
-    regrid_labels,
-    source_axes,
-)
+from monai_phiseg.transforms.grid import Grid, as_images, bounding_box, grid_of, regrid_labels, source_axes
 from monai_phiseg.transforms.point import raters_at_point
-from monai_phiseg.transforms.spatial import is_given
 
 ZOOMS = (1.5, 2.25, 3.4)  # wider windows, tried in turn until the object fits
 FULL, NEARLY_FULL = 0.85, 0.7
@@ -39,7 +28,6 @@ FULL, NEARLY_FULL = 0.85, 0.7
 class Prepared(NamedTuple):
     volume: Volume  # as it was read
     data: dict[str, Any]  # after the preprocessing
-    scored: Box | None = None  # the part of the scan that `upright` keeps, if not all
 
     @property
     def grid(self) -> Grid:
@@ -52,12 +40,7 @@ class Prepared(NamedTuple):
     @property
     def upright(self) -> Grid:
         """The file's voxels with their axes in the model's order, so that the last runs across the model's slices."""
-        whole = self.grid.transposed(source_axes(self.grid, self.model_grid))
-        return whole.cropped(self.scored) if self.scored else whole
-
-    def in_file(self, index: int) -> int:
-        """The file's number for a slice of `upright`."""
-        return index + (self.scored[2].start if self.scored else 0)
+        return self.grid.transposed(source_axes(self.grid, self.model_grid))
 
 
 class Segmenter:
@@ -124,24 +107,13 @@ class Segmenter:
         return reach if found.any() else 0.0
 
     def prepare_case(self, case: Case) -> tuple[Prepared, Tensor]:
-        """Also the raters' masks, on the `upright` grid.
-
-        A case that is pointed at is scored as a crop would be: in the model's view, on the slices that raters marked.
-        """
+        """Also the raters' masks, on the `upright` grid."""
         prepared = self.prepare(case.images, case.as_data()["point"])
         raters = plain(LoadRaters(self.labels)(case.labels, prepared.grid))
-        raters = regrid_labels(raters, prepared.grid, prepared.upright)
-        if not (self.inferer.centre_only and is_given(case.point)):
-            return prepared, raters
-        whole, point = prepared.upright, np.asarray(case.point, float)
-        with unwrapped(f"{prepared.volume.path}: "):
-            raters = raters_at_point(raters, whole, point)
-        marked = bounding_box(raters)
-        if not raters[:, *marked].any():
-            voxel = whole.index_of(point).round().astype(int).clip(0, np.subtract(whole.shape, 1))
-            marked = tuple(slice(index, index + 1) for index in voxel.tolist())
-        box = (*enclosing(overlap(prepared.model_grid, whole), marked)[:2], marked[2])
-        return prepared._replace(scored=box), raters[:, *box].clone()
+        if prepared.data.get("is_pointed"):
+            with unwrapped(f"{prepared.volume.path}: "):
+                raters = raters_at_point(raters, prepared.grid, prepared.data["point"])
+        return prepared, regrid_labels(raters, prepared.grid, prepared.upright)
 
     def draw(self, prepared: Prepared, num_samples: int, seed: int, **options: Any) -> Drawn:
         """On the model's grid."""

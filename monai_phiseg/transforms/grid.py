@@ -179,10 +179,6 @@ def bounding_box(labels: Tensor, margin: int = 0) -> Box:
     return tuple(box)
 
 
-def enclosing(first: Box, second: Box) -> Box:
-    return tuple(slice(min(a.start, b.start), max(a.stop, b.stop)) for a, b in zip(first, second, strict=True))
-
-
 def as_images(volume: Tensor, spatial_dims: int) -> Tensor:
     """[C, X, Y, Z] as a batch for a network: its slices for a 2D one, and a batch of one for a 3D one."""
     return volume.movedim(3, 0) if volume.dim() == 4 and spatial_dims == 2 else volume.unsqueeze(0)

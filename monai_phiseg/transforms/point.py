@@ -17,7 +17,7 @@ from monai_phiseg.networks.blocks import like, plain
 from monai_phiseg.transforms.grid import Grid, bounding_box, grid_of, lazy_zeros
 
 RADIUS = 5.0  # mm
-GIVE_RAS = "give it in RAS, which is DICOM's LPS with the first two signs changed"
+GIVE_RAS = "give the point in RAS, which is DICOM's LPS with the first two signs changed"
 
 
 class _Pointer:
@@ -74,7 +74,10 @@ def raters_at_point(raters: Tensor, grid: Grid, point: np.ndarray) -> Tensor:
     part = raters[box].numpy()
     shape = _Pointer(grid.cropped(box[1:]), point, RADIUS)(part.max(0))
     if part.any() and not shape.any():
-        raise InputError(f"no mask comes within {RADIUS:g} mm of the point {point.tolist()}; {GIVE_RAS}")
+        raise InputError(
+            f"no mask comes within {RADIUS:g} mm of {point.round(1).tolist()}, the case's point or else the image's "
+            f"centre; {GIVE_RAS}"
+        )
     kept = lazy_zeros(len(raters), grid.shape, np.uint8)
     np.copyto(kept[box], part, where=shape)
     return torch.from_numpy(kept)

@@ -25,8 +25,8 @@ class ToModelGridd(MapTransform):
     """Reorder, resample and crop an image and its raters in one pass. The first key is the image.
 
     The data gains `source_grid`, for `ToSourceGridd`. With a `crop_size`, its `point` ends up in RAS mm, and
-    its `zoom`, if it has one, widens the crop by that factor at a coarser spacing. The raters keep only the object at
-    a point that is given. "centre" is for images that were cut around their object, up to twice `crop_size`.
+    its `zoom`, if it has one, widens the crop by that factor at a coarser spacing. It `is_pointed`, and the raters keep
+    only the object at the point, unless that is the "centre" of a crop, which is at most twice `crop_size`.
 
     Args:
         axcodes: where the axes should run. A 2D model takes its slices along the last.
@@ -57,9 +57,10 @@ class ToModelGridd(MapTransform):
         data["source_grid"] = source = grid_of(data[self.keys[0]])
         zoom = data.get("zoom", 1)
         target = self._resampled(source.oriented(self.axcodes), zoom)
-        is_pointed = self.crop_size and is_given(data.get("point"))
         if self.crop_size:
-            data["point"] = self._point(data.get("point"), source, target)
+            is_whole = self.needs_point and np.greater(target.shape[:2], np.multiply(self.crop_size, 2)).any()
+            data["is_pointed"] = bool(is_whole or is_given(data.get("point")))
+            data["point"] = self._point(data.get("point"), source)
             target = self._around(data["point"], target, self.crop_size, self.reach * zoom if self.needs_point else 1e9)
         for key in self.key_iterator(data):
             if key == self.keys[0]:
@@ -67,7 +68,9 @@ class ToModelGridd(MapTransform):
                 part = source.cropped(near)
                 moved = regrid(blur_for(plain(data[key])[:, *near], part, target), part, target)
             else:
-                raters = raters_at_point(plain(data[key]), source, data["point"]) if is_pointed else plain(data[key])
+                raters = plain(data[key])
+                if data.get("is_pointed"):
+                    raters = raters_at_point(raters, source, data["point"])
                 moved = regrid_labels(raters, source, target)
             data[key] = on_grid(moved, target, data[key])
         return data
@@ -81,15 +84,10 @@ class ToModelGridd(MapTransform):
             zoom *= max(1, *(grid.shape * grid.spacing / wanted)[:2] / self.largest[:2])
         return grid.resized(np.maximum(1, np.round(grid.shape * grid.spacing / wanted / (zoom, zoom, 1))))
 
-    def _point(self, point: Any, grid: Grid, resampled: Grid) -> np.ndarray:
+    def _point(self, point: Any, grid: Grid) -> np.ndarray:
         if point is None and (self.needs_point or list(grid.oriented(self.axcodes).shape[:2]) != self.crop_size):
             raise InputError("this model outlines what it is pointed at; give a point in RAS mm, as --at=R,A,S")
         if not is_given(point):
-            if self.needs_point and np.greater(resampled.shape[:2], np.multiply(self.crop_size or (), 2)).any():
-                raise InputError(
-                    "this model outlines what it is pointed at, and the image is no crop around that; "
-                    "list each case's point in RAS mm, as `point` or in the columns r, a and s"
-                )
             return grid.centre
         point = np.asarray(point, dtype=float)
         index = grid.index_of(point)

@@ -94,7 +94,7 @@ def annotated(tmp_path):
     affine = affine @ nib.affines.from_matvec(np.eye(3), [-20, -180, -6])
     places = nib.affines.apply_affine(affine, np.moveaxis(np.indices(array.shape), 0, -1))
     ball, *others = (np.linalg.norm(places - at, axis=-1) < 6.5 for at in ([0, 0, 0], [-16, 0, 5], [-90, 80, 40]))
-    files = {"ct": array, "ct2": array + 1, "none": 0 * ball, "one": ball, "all": ball | np.any(others, 0)}
+    files = {"ct": array, "ct2": array + 1, "one": ball, "all": ball | np.any(others, 0)}
     for name, values in files.items():
         scanfiles.write_nifti(tmp_path / f"{name}.nii", values.astype(np.int16), affine)
 
@@ -112,23 +112,33 @@ def test_a_whole_scan_is_scored_on_the_object_at_its_point(annotated, tmp_path):
     )
     assert rows(tmp_path / "one/cases.csv") == rows(tmp_path / "all/cases.csv")
     assert one["measurements"] == among_others["measurements"] and one["measurements"]["volume"]["coverage"] == 1
-    marked = np.flatnonzero(read_scan(tmp_path / "one.nii").array.any((0, 1)))
-    assert [int(row["slice"]) for row in rows(tmp_path / "one/cases.csv")] == marked.tolist()
-    assert 0.6 < one["dice"] < 1
-    nothing = api.evaluate(annotated("ct.nii,none.nii,1,0,0"), "lung_nodule_ct", tmp_path / "none", num_samples=16)
-    assert [int(row["slice"]) for row in rows(tmp_path / "none/cases.csv")] == [np.median(marked)]
-    assert nothing["dice"] == 0
+    table, marked = rows(tmp_path / "one/cases.csv"), read_scan(tmp_path / "one.nii").array.any((0, 1))
+    dice = np.array([float(row["dice"]) for row in table])
+    assert (one["dice"], one["marked"]["dice"]) == pytest.approx((dice.mean(), dice[marked].mean()))
+    assert 0.6 < one["marked"]["dice"] < one["dice"] and one["marked"]["units"] == marked.sum()
+    assert f"{one['marked']['dice']:.3f}" in (tmp_path / "one/report.html").read_text()
 
 
-@pytest.mark.parametrize(("point", "words"), [(",,", "list each case's point"), ("0,20,0", "no mask comes within")])
-def test_a_scan_whose_point_is_missing_or_misses_is_refused(annotated, tmp_path, point, words):
-    with pytest.raises(InputError, match=f"ct.nii: .*{words}"):
+@pytest.mark.parametrize("point", [",,", "0,20,0"])
+def test_a_scan_whose_point_is_missing_or_misses_is_refused(annotated, tmp_path, point):
+    words = "ct.nii: no mask comes within 5 mm"
+    with pytest.raises(InputError, match=words):
         api.evaluate(annotated(f"ct.nii,all.nii,{point}"), "lung_nodule_ct", tmp_path / "scores")
     for bad, good in (("train", "val"), ("val", "train")):
         table = annotated(f"ct.nii,all.nii,{point},{bad}", f"ct2.nii,all.nii,0,0,0,{good}")
-        with pytest.raises(InputError, match=f"ct.nii: .*{words}"):
+        with pytest.raises(InputError, match=words):
             api.train(table, tmp_path / bad, start_from="lung_nodule_ct", epochs=1, steps_per_epoch=1)
         assert not (tmp_path / bad / "training/logs").exists()
+
+
+def test_a_large_image_with_its_object_in_the_middle_needs_no_point(tmp_path):
+    array, affine = ball_in_lung(0.7, 2.5)
+    array = np.pad(array, [(100, 100), (100, 100), (0, 0)], "edge")
+    scanfiles.write_nifti(tmp_path / "ct.nii", array, affine)
+    scanfiles.write_nifti(tmp_path / "mask.nii", np.uint8(array > -400) * (np.arange(300)[:, None] < 170), affine)
+    (tmp_path / "cases.csv").write_text("image,label\nct.nii,mask.nii")
+    scores = api.evaluate(tmp_path / "cases.csv", "lung_nodule_ct", tmp_path / "scores", num_samples=8)
+    assert scores["marked"]["dice"] > 0.6
 
 
 def test_training_sees_only_the_object_at_the_point(annotated, tmp_path):
