@@ -1,5 +1,6 @@
 """The commands, from files to files."""
 
+import json
 import resource
 import subprocess
 import sys
@@ -55,6 +56,11 @@ def commands() -> None:
             command(
                 f"predict a nodule in {title}", "predict", folder / inputs, "lung_nodule_ct", folder / title, **nodule
             )
+        scan = nib.load(folder / "large.nii")
+        nib.Nifti1Image(np.uint8(np.asarray(scan.dataobj) > -400), scan.affine).to_filename(folder / "mask.nii.gz")
+        case = {"image": "large.nii", "label": ["mask.nii.gz"] * 4, **nodule}
+        (folder / "list.json").write_text(json.dumps({"test": [case]}))
+        command("evaluate it, with four raters", "evaluate", folder / "list.json", "lung_nodule_ct", folder / "scores")
 
 
 def volumes() -> None:

@@ -42,7 +42,7 @@ def score_case(samples: Tensor, raters: Tensor, moments: Tensor, spatial_dims: i
     scores = (
         ged_from_iou(iou, count),
         ged_from_iou(iou, count, unbiased=True),
-        torch.cat([sncc_from_moments(*part.chunk(2, dim=1), truth) for part, truth in parts]),
+        torch.cat([sncc_from_moments(part[:, :classes], part[:, classes:], truth) for part, truth in parts]),
         matched_from_iou(iou[:, : min(count, MATCHED_SAMPLES), count:]),
         torch.cat([compute_mean_dice(part[:, :classes].max(1).indices, truth, classes) for part, truth in parts]),
     )
@@ -51,6 +51,12 @@ def score_case(samples: Tensor, raters: Tensor, moments: Tensor, spatial_dims: i
         | {"samples": shape_statistics(image[:count]), "raters": shape_statistics(image[count:])}
         for values, image in zip(torch.stack(scores, dim=1).tolist(), masks.numpy(), strict=True)
     ]
+
+
+def consensus_error(consensus: Tensor, raters: Tensor, num_classes: int) -> float:
+    """1 - Dice of one whole [1, X, Y, Z] mask with the raters'."""
+    masks = around_findings(consensus, raters, 3)
+    return 1 - float(compute_mean_dice(masks[:, 0], masks[:, 1:], num_classes))
 
 
 def calibration_sums(mean: Tensor, raters: Tensor) -> np.ndarray:

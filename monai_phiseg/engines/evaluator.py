@@ -12,7 +12,7 @@ from monai_phiseg import distributed
 from monai_phiseg.analysis import statistics
 from monai_phiseg.analysis.intervals import assess, is_calibrated
 from monai_phiseg.analysis.representatives import distances, representative_samples
-from monai_phiseg.analysis.scoring import METRICS, calibration_sums, pool_calibration, score_case
+from monai_phiseg.analysis.scoring import METRICS, calibration_sums, consensus_error, pool_calibration, score_case
 from monai_phiseg.analysis.shapes import pool_shapes
 from monai_phiseg.data import Case, DataSet
 from monai_phiseg.data.cases import SPLIT_NAMES
@@ -35,7 +35,6 @@ from monai_phiseg.io.records import (
     write_json,
     write_text,
 )
-from monai_phiseg.metrics import compute_mean_dice
 from monai_phiseg.networks.blocks import plain
 from monai_phiseg.report import Example, evaluation_report
 from monai_phiseg.transforms.grid import overlap, regrid
@@ -117,7 +116,7 @@ class Evaluator:
         prepared, raters = segmenter.prepare_case(case)
         labels, moments = segmenter.draw_to_score(prepared, self.num_samples, seed, moments=True)
         assert moments is not None
-        samples, moments = segmenter.unfiltered(prepared, labels), _on_upright(moments, prepared)
+        samples, moments = segmenter.unfiltered(prepared, labels), _on_upright(moments, prepared, self.dims)
         classes = len(segmenter.labels)
         is_coherent = self.dims == 3 or labels.shape[-1] == 1  # slices that are scored have no noise in common
         if is_coherent and self.interval_samples <= self.num_samples:
@@ -136,7 +135,7 @@ class Evaluator:
             "calibration": calibration_sums(moments[:classes], raters),
             "measured": measured,
             "disagreement": segmenter.disagreement(distances(finished["samples"], classes), volumes),
-            "error": 1 - float(compute_mean_dice(consensus, raters[None], classes)),
+            "error": consensus_error(consensus, raters, classes),
             "levels": study_levels(segmenter, prepared, samples, raters, seed) if self.levels else None,
         }
 
@@ -220,10 +219,11 @@ def _digests(cases: Sequence[Case]) -> tuple[str, str]:
     return digest([content, sorted(places)]), digest(sorted(zip(files, places, strict=True)))
 
 
-def _on_upright(moments: Tensor, prepared: Prepared) -> Tensor:
-    """What the model did not look at is certainly background."""
+def _on_upright(moments: Tensor, prepared: Prepared, dims: int) -> Tensor:
+    """What the model did not look at is certainly background. Each image that is scored lies together in memory."""
     source, target = prepared.model_grid, prepared.upright
     box = overlap(source, target)
-    out = background_moments(len(moments) // 2).view(-1, 1, 1, 1).repeat(1, *target.shape)
+    out = background_moments(len(moments) // 2).view(-1, 1, 1, 1).expand(-1, *target.shape)
+    out = out.movedim(3, 0).contiguous().movedim(0, 3) if dims == 2 else out.contiguous()
     out[(slice(None), *box)] = regrid(moments, source, target.cropped(box)).to(torch.float32)
     return out
