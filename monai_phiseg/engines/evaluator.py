@@ -11,12 +11,13 @@ from tqdm import tqdm
 from monai_phiseg import distributed
 from monai_phiseg.analysis import statistics
 from monai_phiseg.analysis.intervals import assess, is_calibrated
-from monai_phiseg.analysis.representatives import distances, representative_samples
+from monai_phiseg.analysis.representatives import distances
 from monai_phiseg.analysis.scoring import METRICS, calibration_sums, consensus_error, pool_calibration, score_case
 from monai_phiseg.analysis.shapes import pool_shapes
 from monai_phiseg.data import Case, DataSet
 from monai_phiseg.data.cases import SPLIT_NAMES
 from monai_phiseg.data.splits import cases_to_score
+from monai_phiseg.engines.examples import pick_examples
 from monai_phiseg.engines.levels import pool_levels, study_levels
 from monai_phiseg.engines.model import VERSIONS, TrainedModel, output_folder, split_of
 from monai_phiseg.engines.segmenter import Prepared, Segmenter
@@ -35,8 +36,7 @@ from monai_phiseg.io.records import (
     write_json,
     write_text,
 )
-from monai_phiseg.networks.blocks import plain
-from monai_phiseg.report import Example, evaluation_report
+from monai_phiseg.report import evaluation_report
 from monai_phiseg.transforms.grid import overlap, regrid
 
 FILES = ("cases.csv", "report.html", "metrics.json")
@@ -104,7 +104,8 @@ class Evaluator:
         rows = [row for result in results for row in result["rows"]]
         metrics = as_json(self._pool(results, rows))
         if distributed.rank() == 0:
-            report = evaluation_report(metrics, self._examples(rows))
+            examples = pick_examples(self.segmenter, self.cases, rows, self.num_samples, self.seed)
+            report = evaluation_report(metrics, examples)
             columns = ["case", "patient", "slice", *METRICS]
             write_csv(self.folder / "cases.csv", columns, ({name: row[name] for name in columns} for row in rows))
             write_text(self.folder / "report.html", report)
@@ -167,32 +168,6 @@ class Evaluator:
             "versions": VERSIONS,
             "format_version": FORMAT_VERSION,
         }
-
-    def _examples(self, rows: Sequence[dict[str, Any]]) -> list[Example]:
-        """Drawn again from their seeds, so that no case's samples have to be kept."""
-        ranked = sorted([row for row in rows if row["raters"]["found"]] or rows, key=lambda row: row["ged"])
-        chosen = {"Best": ranked[0], "Median": ranked[len(ranked) // 2], "Worst": ranked[-1]}
-        return [self._example(title, row, self.cases[row["index"]]) for title, row in chosen.items()]
-
-    def _example(self, title: str, row: dict[str, Any], case: Case) -> Example:
-        prepared, raters = self.segmenter.prepare_case(case)
-        labels = self.segmenter.draw_to_score(prepared, self.num_samples, case_seed(self.seed, row["index"])).labels
-        at = int((raters > 0).sum((0, 1, 2)).argmax()) if row["slice"] is None else row["slice"]
-        grid = prepared.model_grid
-        plane = prepared.upright.cropped(
-            (*(slice(0, length) for length in prepared.upright.shape[:2]), slice(at, at + 1))
-        )
-        shown = plane.oriented(grid.axcodes)
-        samples, raters = (
-            regrid(masks, prepared.upright, shown)[..., 0]
-            for masks in (self.segmenter.unfiltered(prepared, labels), raters)
-        )
-        samples = samples[representative_samples(samples, 6, len(self.segmenter.labels))]
-        image = regrid(plain(prepared.data["image"])[:1], grid, shown)[0, ..., 0]
-        name = case.name if self.dims == 3 or prepared.upright.shape[2] == 1 else f"{case.name}, slice {at}"
-        return Example(
-            title, name, row["ged"], image.numpy(), raters.numpy(), samples.numpy(), tuple(shown.spacing[:2])
-        )
 
 
 def _means(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
