@@ -66,6 +66,12 @@ class Planner:
             raise InputError(
                 f"class_names is {self.plan['class_names']}; give one for each of the labels {self.plan['labels']}"
             )
+        for each in self.survey.facts:
+            if self.plan["modality"] and each.modality not in ("", self.plan["modality"]):
+                raise InputError(
+                    f"{each.case.images[0]}: it is {each.modality}, and the model is for {self.plan['modality']}; "
+                    'remove the case, or set modality to ""'
+                )
         return {name: self.plan[name] for name in self.STEPS}
 
     def labels(self) -> list[int]:

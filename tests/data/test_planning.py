@@ -13,6 +13,7 @@ from monai_phiseg.data.phantoms import COARSE, FINE
 from monai_phiseg.data.plan import Planner
 from monai_phiseg.data.splits import complete_split
 from monai_phiseg.data.survey import survey
+from monai_phiseg.errors import InputError
 from monai_phiseg.transforms import BatchAugment
 
 
@@ -40,6 +41,18 @@ def test_left_and_right_classes_are_never_mirrored(tmp_path):
     assert (plan["spatial_dims"], plan["patch_size"], plan["modality"]) == (3, [40, 32, 24], "CT")
     low, high = plan["intensity"]["window"]
     assert -100 < low < 60 and 80 < high < 200
+
+
+@pytest.mark.parametrize("odd", range(8))
+def test_one_mr_among_cts_is_refused_in_whichever_split(tmp_path, odd):
+    for number in range(8):
+        image = scanfiles.phantom(seed=number) // 4 + 100
+        image[0] = 0 if number == odd else -1000
+        scanfiles.write_series(tmp_path / f"{number}/series", image, Modality="MR" if number == odd else "CT")
+        scanfiles.write_nifti(tmp_path / f"{number}/mask.nii", np.uint8(image > np.median(image)))
+    with pytest.raises(InputError, match=f"{odd}/series: it is MR, and the model is for CT"):
+        plan_of(tmp_path)
+    assert plan_of(tmp_path, modality="")["intensity"]["_target_"].endswith("RobustNormalized")
 
 
 def test_thick_slices_are_pooled_last_in_whichever_plane_they_lie(tmp_path):
