@@ -55,10 +55,11 @@ class ToModelGridd(MapTransform):
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         data = dict(data)
         data["source_grid"] = source = grid_of(data[self.keys[0]])
-        zoom = data.get("zoom", 1)
-        target = self._resampled(source.oriented(self.axcodes), zoom)
+        zoom, upright = data.get("zoom", 1), source.oriented(self.axcodes)
+        target = self._resampled(upright, zoom)
         if self.crop_size:
-            is_whole = self.needs_point and np.greater(target.shape[:2], np.multiply(self.crop_size, 2)).any()
+            plane = self._resampled(upright, 1).shape[:2]
+            is_whole = self.needs_point and np.greater(plane, np.multiply(self.crop_size, 2)).any()
             data["is_pointed"] = bool(is_whole or is_given(data.get("point")))
             data["point"] = self._point(data.get("point"), source)
             target = self._around(data["point"], target, self.crop_size, self.reach * zoom if self.needs_point else 1e9)

@@ -8,6 +8,7 @@ import pytest
 import scanfiles
 from common import ROOT, rows
 from monai.bundle import ConfigParser
+from monai.data import MetaTensor
 
 from monai_phiseg import api
 from monai_phiseg.data.plan import Planner
@@ -16,7 +17,7 @@ from monai_phiseg.engines.config import read_config, template
 from monai_phiseg.engines.packaging import COPIED, pipeline
 from monai_phiseg.errors import InputError
 from monai_phiseg.io import read_scan, read_volume
-from monai_phiseg.transforms import LoadRaters
+from monai_phiseg.transforms import LoadRaters, ToModelGridd
 from monai_phiseg.transforms.grid import Grid
 
 BUNDLE = ROOT / "bundles/lung_nodule_ct"
@@ -139,6 +140,13 @@ def test_a_large_image_with_its_object_in_the_middle_needs_no_point(tmp_path):
     (tmp_path / "cases.csv").write_text("image,label\nct.nii,mask.nii")
     scores = api.evaluate(tmp_path / "cases.csv", "lung_nodule_ct", tmp_path / "scores", num_samples=8)
     assert scores["marked"]["dice"] > 0.6
+
+
+@pytest.mark.parametrize("zoom", [1, 1.5, 3.4])
+@pytest.mark.parametrize(("side", "is_whole"), [(256, False), (300, True)])
+def test_a_wider_window_does_not_make_a_whole_scan_a_crop(side, is_whole, zoom):
+    data = {"image": MetaTensor(np.zeros((1, side, side, 2), "f4")), "point": "centre", "zoom": zoom}
+    assert ToModelGridd("image", crop_size=[128, 128], needs_point=True)(data)["is_pointed"] == is_whole
 
 
 def test_training_sees_only_the_object_at_the_point(annotated, tmp_path):
