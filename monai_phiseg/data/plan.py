@@ -11,6 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from monai_phiseg.data.survey import Facts, Survey
 from monai_phiseg.errors import InputError
+from monai_phiseg.io.volume import check_modality
 from monai_phiseg.networks import SamplingNetwork
 from monai_phiseg.networks.precision import fast_dtype
 
@@ -67,11 +68,8 @@ class Planner:
                 f"class_names is {self.plan['class_names']}; give one for each of the labels {self.plan['labels']}"
             )
         for each in self.survey.facts:
-            if self.plan["modality"] and each.modality not in ("", self.plan["modality"]):
-                raise InputError(
-                    f"{each.case.images[0]}: it is {each.modality}, and the model is for {self.plan['modality']}; "
-                    'remove the case, or set modality to ""'
-                )
+            fix = 'remove the case, or set modality to ""'
+            check_modality(each.case.images[0], each.modality, self.plan["modality"], fix)
         return {name: self.plan[name] for name in self.STEPS}
 
     def labels(self) -> list[int]:

@@ -171,10 +171,8 @@ class Evaluator:
 
 
 def _means(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    patients, values = (
-        [row["patient"] for row in rows],
-        {name: np.array([row[name] for row in rows]) for name in METRICS},
-    )
+    patients = [row["patient"] for row in rows]
+    values = {name: np.array([row[name] for row in rows]) for name in METRICS}
     intervals = {name: statistics.patient_interval(column, patients) for name, column in values.items()}
     return {name: statistics.mean(column) for name, column in values.items()} | {"intervals": intervals}
 

@@ -12,9 +12,10 @@ from monai_phiseg.analysis.intervals import Measured
 from monai_phiseg.analysis.measurements import measure, slice_axis
 from monai_phiseg.analysis.representatives import disagreement
 from monai_phiseg.data import Case
-from monai_phiseg.errors import InputError, unwrapped
+from monai_phiseg.errors import unwrapped
 from monai_phiseg.inferers import Drawn, SamplingInferer
 from monai_phiseg.io import Volume, as_meta_tensor, read_channels
+from monai_phiseg.io.volume import check_modality
 from monai_phiseg.networks import SamplingNetwork
 from monai_phiseg.networks.blocks import like, plain
 from monai_phiseg.transforms import KeepAtPointd, LoadRaters, SummariseSamplesd
@@ -77,10 +78,7 @@ class Segmenter:
     def prepare(self, source: Any, point: Any = None) -> Prepared:
         """`source` is a file, a DICOM folder, a list with one file per channel, or a `Volume` with a channel axis."""
         volume = source if isinstance(source, Volume) else read_channels(source, self.network.in_channels)
-        if self.modality and volume.modality not in ("", self.modality):
-            raise InputError(
-                f"{volume.path}: it is {volume.modality}, and the model is for {self.modality}; use a model for it"
-            )
+        check_modality(volume.path, volume.modality, self.modality, "use a model for it")
         image = as_meta_tensor(volume)
 
         def preprocess(zoom: float) -> dict[str, Any]:

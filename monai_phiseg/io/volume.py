@@ -79,6 +79,12 @@ def check_channels(path: Path, found: int, channels: int | None, what: str = "a 
         raise refusal(path, f"{cause}, not the {channels} expected", "give an image with the channels expected")
 
 
+def check_modality(path: Path, found: str, modality: str, fix: str) -> None:
+    """Refuse a scan that states another modality than a model's. An empty one fits any."""
+    if modality and found not in ("", modality):
+        raise refusal(path, f"it is {found}, and the model is for {modality}", fix)
+
+
 def check_affine(path: Path, affine: np.ndarray) -> None:
     """Refuse an affine that does not span three dimensions."""
     axes = affine[:3, :3]
