@@ -170,4 +170,7 @@ def read_table(path: Path) -> DataSet:
             patient=earlier.patient or case.patient,
             split=earlier.split or case.split,
         )
+    unnamed = [case.images[0].name for case in cases.values() if not case.patient]
+    if 0 < len(unnamed) < len(cases):  # as merged cells are saved, so they may be a named patient's
+        raise InputError(f"{path}: {len(unnamed)} case(s), such as {unnamed[0]}, have no patient; fill in every row")
     return DataSet(path, list(cases.values()))

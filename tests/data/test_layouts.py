@@ -88,6 +88,7 @@ def test_datalists(tmp_path, encoding):
         ("a.json", '{"training": []}', "no case"),
         ("a.json", '[{"image": "a.nii", "label": "b.nii", "pateint_id": 1}]', "looks like the patient"),
         ("a.csv", "image,label,Patinet\na.nii,b.nii,p\n", "'Patinet' looks like the patient"),
+        ("a.csv", "patient,image,label\np1,a.nii,x.nii\n,b.nii,y.nii\n", "b.nii, have no patient"),
         ("a.csv", "a.nii,b.nii\n", "header"),
         ("a.csv", "image,label\na.nii,\n", "line 2"),
         ("a.csv", "image,label,split\na.nii,b.nii,holdout\n", "holdout"),
