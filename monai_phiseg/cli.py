@@ -20,7 +20,7 @@ _AT = ("--at", {"dest": "point", "metavar": "R,A,S", "help": "the point to outli
 _SERIES = ("--series", {"help": "the number, UID or description of the DICOM series to take"})
 _DEVICE = ("--device", {"help": "default: cuda where there is a GPU, else cpu"})
 _EPOCHS = ("--epochs", {"type": int, "metavar": "N", "help": "default: planned from the data and the device"})
-_OVERWRITE = ("--overwrite", {"action": "store_true", "help": "replace a result that was made with other settings"})
+_OVERWRITE = ("--overwrite", {"action": "store_true", "help": "replace an earlier result"})
 
 COMMANDS: dict[str, tuple[str, list[tuple[str, Any]]]] = {
     "demo": ("train, evaluate and predict on synthetic phantoms", [_OUT, _EPOCHS, _DEVICE, _OVERWRITE]),

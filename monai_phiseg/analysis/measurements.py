@@ -17,6 +17,12 @@ def volume(mask: np.ndarray, affine: np.ndarray) -> float:
     return float(np.count_nonzero(mask) * abs(np.linalg.det(affine[:3, :3])))
 
 
+def units(in_mm: bool, flat: bool) -> dict[str, str]:
+    """Of each measurement. The volume of a `flat` shape is its area."""
+    size, length = ("mm²" if flat else "mm³", "mm") if in_mm else ("pixels", "pixels")
+    return {"volume": size, "diameter": length}
+
+
 def slice_axis(affine: np.ndarray, shape: tuple[int, ...]) -> int:
     """The axis across the most nearly axial planes; for a single slice, the axis across that slice."""
     return shape.index(1) if shape.count(1) == 1 else int(np.flatnonzero(nib.io_orientation(affine)[:, 0] == 2)[0])
@@ -48,8 +54,16 @@ def diameter(mask: np.ndarray, affine: np.ndarray, axis: int = 2) -> float:
     return float(longest)
 
 
-def measure(masks: np.ndarray, affine: np.ndarray, axis: int, num_classes: int) -> dict[str, np.ndarray]:
-    """Each measurement of [N, X, Y, Z] label maps, as [C-1, N]. It is 0 where a class is absent."""
+def measure(
+    masks: np.ndarray, affine: np.ndarray, axis: int, num_classes: int, flat: bool = False
+) -> dict[str, np.ndarray]:
+    """Each measurement of [N, X, Y, Z] label maps, as [C-1, N]. It is 0 where a class is absent.
+
+    With `flat`, the maps are one slice across `axis`, and its thickness does not count.
+    """
+    if flat:
+        affine, normal = affine.copy(), np.cross(*np.delete(affine[:3, :3], axis, axis=1).T)
+        affine[:3, axis] = normal / np.linalg.norm(normal)
 
     def measure_one(mask: np.ndarray) -> list[tuple[float, float]]:
         members = (mask == index for index in range(1, num_classes))

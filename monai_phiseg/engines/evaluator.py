@@ -48,7 +48,7 @@ class Evaluator:
     Args:
         interval_samples: how many samples of whole volumes go into the measurements' intervals, as in prediction.
         levels: also study what each latent level does, which takes a few times longer.
-        overwrite: replace a result that was made with other settings.
+        overwrite: replace an earlier result.
     """
 
     def __init__(

@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from monai_phiseg import distributed
 from monai_phiseg.analysis import intervals
+from monai_phiseg.analysis.measurements import units
 from monai_phiseg.analysis.representatives import distances, representatives
 from monai_phiseg.engines.model import VERSIONS, TrainedModel, output_folder
 from monai_phiseg.engines.segmenter import Prepared, Segmenter
@@ -33,7 +34,7 @@ class Predictor:
 
     Args:
         dataset: its `data` lists the cases, as `find_inputs` gives them.
-        overwrite: replace results that were made with other settings.
+        overwrite: segment every case anew, and replace its earlier result.
     """
 
     def __init__(
@@ -91,9 +92,10 @@ class Predictor:
         if folder.exists():
             if not (folder / RECORD).exists() or any(file.resolve().is_relative_to(folder.resolve()) for file in files):
                 raise InputError(f"{folder}: it is in the way, and is no earlier result; choose another output folder")
-            if identity.items() <= read_record(folder / RECORD).items():
-                return
+            is_same = identity.items() <= read_record(folder / RECORD).items()
             if not self.overwrite:
+                if is_same:
+                    return
                 raise other_settings(folder)
 
         prepared = self.segmenter.prepare(source, point)
@@ -121,16 +123,12 @@ class Predictor:
     def _describe(self, prepared: Prepared, samples: Tensor) -> dict[str, Any]:
         segmenter, volume = self.segmenter, prepared.volume
         distance = distances(samples, len(segmenter.labels))
-        units = (
-            {"volume": "pixels", "diameter": "pixels"}
-            if volume.source_format == "picture"
-            else {"volume": "mm³", "diameter": "mm"}
-        )
-        values, classes = segmenter.measure(samples, prepared.grid), {}
+        unit = units(volume.in_mm, volume.flat)
+        values, classes = segmenter.measure(samples, prepared.grid, volume.flat), {}
         for index, (label, name) in enumerate(zip(segmenter.labels[1:], segmenter.class_names[1:], strict=True)):
             classes[name] = {"label": label, "share_empty": np.mean(values["volume"][index] == 0)} | {
                 measurement: {
-                    "unit": units[measurement],
+                    "unit": unit[measurement],
                     "median": intervals.median(each[index]),
                     "interval": intervals.interval(each[index], self.model.factor(measurement, index)),
                     "calibrated": intervals.is_calibrated(self.model.factor(measurement, index), len(samples)),

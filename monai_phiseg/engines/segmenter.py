@@ -153,9 +153,9 @@ class Segmenter:
         data = self.postprocessing({**prepared.data, "pred": like(labels, prepared.data["image"])})
         return {key: plain(data[key]) for key in ("pred", "samples", "probability", "uncertainty")}
 
-    def measure(self, masks: Tensor, grid: Grid) -> dict[str, np.ndarray]:
+    def measure(self, masks: Tensor, grid: Grid, flat: bool = False) -> dict[str, np.ndarray]:
         part = masks[(slice(None), *bounding_box(masks))].numpy()
-        return measure(part, grid.affine, slice_axis(grid.affine, grid.shape), len(self.labels))
+        return measure(part, grid.affine, slice_axis(grid.affine, grid.shape), len(self.labels), flat)
 
     def measure_both(self, prepared: Prepared, samples: Tensor, raters: Tensor) -> dict[str, list[Measured]]:
         """By measurement, then class: the finished samples' values beside the raters'."""

@@ -8,6 +8,7 @@ from monai_phiseg.io.records import read_record, write_csv
 
 RECORD = "measurements.json"
 _FIRST_COLUMNS = ("case", "status", "disagreement", "share_empty")
+_MEASUREMENTS = ("volume", "diameter")
 
 
 def write_summary(path: Path, failures: dict[str, str]) -> None:
@@ -28,11 +29,11 @@ def _row(folder: Path) -> dict[str, Any]:
     record = read_record(folder / RECORD)
     row = {"case": folder.name, "status": "ok"} | {name: round(record[name], 4) for name in _FIRST_COLUMNS[2:]}
     for name, found in record["classes"].items():
-        for measurement in ("volume", "diameter"):
+        for measurement in _MEASUREMENTS:
             each = found[measurement]
             values = (
                 [round(value, 2) for value in (each["median"], *each["interval"])] if each["interval"] else [None] * 3
             )
             for suffix, value in zip(("", "_low", "_high", "_calibrated"), (*values, each["calibrated"]), strict=True):
                 row[f"{name}_{measurement}{suffix}"] = value
-    return row
+    return row | {f"{measurement}_unit": found[measurement]["unit"] for measurement in _MEASUREMENTS}

@@ -5,22 +5,18 @@ from typing import Any
 import numpy as np
 
 from monai_phiseg.analysis.intervals import median
-from monai_phiseg.analysis.measurements import measure
+from monai_phiseg.analysis.measurements import measure, units
 from monai_phiseg.explore.patch import Patch
 
 
 def measurements(samples: np.ndarray, patch: Patch, num_classes: int) -> list[list[dict[str, Any]]]:
     """Per foreground class, the size and the longest diameter of [N, X, Y, Z] samples. One slice's size is an area."""
-    affine, flat = patch.grid.affine.copy(), samples.shape[3] == 1
-    if flat:
-        normal = np.cross(affine[:3, 0], affine[:3, 1])
-        affine[:3, 2] = normal / np.linalg.norm(normal)
-    values = measure(samples, affine, 2, num_classes)
-    size, size_unit = ("Area", "mm²") if flat else ("Volume", "mm³")
-    size_unit, unit = ("pixels", "pixels") if patch.volume.source_format == "picture" else (size_unit, "mm")
+    flat = samples.shape[3] == 1
+    values, unit = measure(samples, patch.grid.affine, 2, num_classes, flat), units(patch.volume.in_mm, flat)
+    titles = {"volume": "Area" if flat else "Volume", "diameter": "Longest diameter"}
     return [
-        [_spread(size, size_unit, sizes), _spread("Longest diameter", unit, diameters)]
-        for sizes, diameters in zip(values["volume"], values["diameter"], strict=True)
+        [_spread(title, unit[name], values[name][index]) for name, title in titles.items()]
+        for index in range(num_classes - 1)
     ]
 
 

@@ -33,8 +33,8 @@ class Frame:
     intercept: float | None
 
     @property
-    def thickness(self) -> float:
-        """The nominal slice thickness in mm, or 1 where the header has none that is usable."""
+    def thickness(self) -> float | None:
+        """The nominal slice thickness in mm, where the header has one that is usable."""
         for keyword in ("SliceThickness", "SpacingBetweenSlices"):
             try:
                 value = abs(float(_lookup(self.header, self.index, "PixelMeasuresSequence", keyword)))
@@ -42,7 +42,7 @@ class Frame:
                 continue
             if 0 < value < np.inf:
                 return value
-        return 1.0
+        return None
 
 
 def frames_of(path: Path, header: Dataset) -> list[Frame]:

@@ -51,7 +51,7 @@ def stack_frames(path: Path, frames: list[Frame]) -> Stack:
 
     affine[:3, 3] = positions[0]
     if len(frames) == 1:
-        affine[:3, 2] = normal * frames[0].thickness
+        affine[:3, 2] = normal * (frames[0].thickness or 1.0)
         return Stack(frames, LPS_TO_RAS @ affine, repeats, None, notes)
 
     offsets = positions - positions[0]
@@ -80,10 +80,10 @@ def _projection(path: Path, frames: list[Frame]) -> Stack:
         raise refusal(path, "its images have no positions or no orientation", "export the series with its geometry")
     spacing = frames[0].spacing
     between_rows, between_columns = (1.0, 1.0) if spacing is None else spacing
-    affine = LPS_TO_RAS @ np.diag([between_columns, between_rows, frames[0].thickness, 1.0])
+    affine = LPS_TO_RAS @ np.diag([between_columns, between_rows, frames[0].thickness or 1.0, 1.0])
     notes = ["The image has no position in the patient."]
     if spacing is None:
-        notes.append("It has no pixel spacing; 1 mm was assumed.")
+        notes.append("It has no pixel spacing, so it is measured in pixels.")
     return Stack(frames, affine, [], None, notes)
 
 

@@ -39,7 +39,7 @@ def read_itk(path: Path, channels: int | None) -> Volume:
     affine[:spatial, 3] = image.GetOrigin()[:spatial]
     if unit := re.search(rb'^space units: *"(\w+)"', head, re.MULTILINE):  # ITK ignores this field
         affine[:spatial] *= _MM_PER_UNIT.get(unit[1], 1.0)
-    return Volume(array.reshape(-1, *array.shape[2:]), LPS_TO_RAS @ affine, "itk", path=path)
+    return Volume(array.reshape(-1, *array.shape[2:]), LPS_TO_RAS @ affine, "itk", path=path, flat=dims < 3)
 
 
 def voxel_files(path: Path) -> list[Path]:

@@ -41,7 +41,7 @@ def read_nifti(path: Path, channels: int | None) -> Volume:
         with np.errstate(over="ignore", invalid="ignore"):
             array = array * np.float32(slope)
             array += np.float32(intercept)
-    return Volume(array, affine, "nifti", notes=notes, path=path, nifti_header=header)
+    return Volume(array, affine, "nifti", notes=notes, path=path, nifti_header=header, flat=len(shape) < 3)
 
 
 def _read_header(path: Path, file: io.BufferedIOBase) -> Nifti1Header:

@@ -28,7 +28,7 @@ def read_picture(path: Path, channels: int | None) -> Volume:
             else:
                 array = _planes(image, colour=channels == 3)
     check_channels(path, len(array), channels, "a colour picture")
-    return Volume(array.transpose(0, 2, 1)[..., None], LPS_TO_RAS.copy(), "picture", path=path)
+    return Volume(array.transpose(0, 2, 1)[..., None], LPS_TO_RAS.copy(), "picture", path=path, flat=True)
 
 
 def _planes(image: Image.Image, colour: bool) -> np.ndarray:

@@ -51,7 +51,7 @@ def source_image(like: Volume, frame: Frame) -> Dataset:
         header.ImagePositionPatient = _decimals(frame.position)
         header.ImageOrientationPatient = _decimals(_orthonormal(axes / spacing[:, None]).ravel())
         header.PixelSpacing = _decimals(spacing[::-1])
-        header.SliceThickness = format_number_as_ds(like.dicom_frames[0].thickness)
+        header.SliceThickness = format_number_as_ds(like.dicom_frames[0].thickness or 1.0)
         step = abs(np.linalg.det(like.affine)) / np.linalg.norm(np.cross(*axes))
         header.SpacingBetweenSlices = format_number_as_ds(float(step))
     return header

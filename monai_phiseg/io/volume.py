@@ -34,6 +34,7 @@ class Volume:
         path: the file or folder that was read.
         nifti_header: the header of a NIfTI source.
         dicom_frames: the frames of a DICOM source, in slice order.
+        flat: it is one plane of no stated thickness, such as a radiograph, so that a shape in it has only an area.
     """
 
     array: np.ndarray = field(repr=False)
@@ -44,6 +45,7 @@ class Volume:
     path: Path = Path()
     nifti_header: Nifti1Header | None = field(default=None, repr=False)
     dicom_frames: tuple[Frame, ...] = field(default=(), repr=False)
+    flat: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -57,6 +59,11 @@ class Volume:
         if header is not None:
             return bool(header["sform_code"] or header["qform_code"])
         return frames[0].position is not None if frames else self.source_format != "picture"
+
+    @property
+    def in_mm(self) -> bool:
+        """Whether the file says how large its pixels are."""
+        return self.dicom_frames[0].spacing is not None if self.dicom_frames else self.source_format != "picture"
 
 
 def check_size(path: Path, shape: Sequence[int]) -> None:

@@ -201,6 +201,28 @@ def test_dicom_and_nifti_in_any_axis_order_give_one_result_on_their_own_grids(de
         assert not any(secret in path.read_text() for secret in scanfiles.PATIENT.values())
 
 
+def test_a_plane_of_no_thickness_has_an_area_in_the_units_that_its_file_states(demo, tmp_path):
+    plane, folder, affine = scan()[..., :1], tmp_path / "in", AFFINE @ np.diag([0.8, 0.9, 1, 1])
+    unplaced = {"ImagePositionPatient": None, "ImageOrientationPatient": None}
+    scanfiles.write_series(folder / "slab", plane, affine)
+    scanfiles.write_series(folder / "thin", plane, affine, SliceThickness=None)
+    scanfiles.write_series(folder / "radiograph", plane, affine, **unplaced)
+    scanfiles.write_series(folder / "unscaled", plane, affine, **unplaced, PixelSpacing=None)
+    scanfiles.write_nifti(folder / "nifti.nii", plane[..., 0], affine)
+    sitk.WriteImage(sitk.ReadImage(folder / "nifti.nii"), folder / "nrrd.nrrd")
+    Image.fromarray(plane[..., 0].T.clip(0).astype("u2")).save(folder / "picture.png")
+    table = {row["case"]: row for row in rows(api.predict(folder, demo / "model", tmp_path / "out", num_samples=1))}
+
+    expected = dict.fromkeys(("thin", "radiograph", "nifti", "nrrd"), (0.72, "mm²", "mm", "Area"))
+    expected |= dict.fromkeys(("unscaled", "picture"), (1, "pixels", "pixels", "Area"))
+    expected["slab"] = (1.8, "mm³", "mm", "Volume")
+    for name, (size, *units, title) in expected.items():
+        count = (read_scan(next((tmp_path / "out" / name).glob("mask.*"))).array == 1).sum()
+        assert count and float(table[name]["disc_volume"]) == pytest.approx(count * size), name
+        assert [table[name]["volume_unit"], table[name]["diameter_unit"]] == units
+        assert f"<h3>{title}</h3>" in (tmp_path / "out" / name / "report.html").read_text()
+
+
 def test_a_batch_carries_on_past_a_bad_case_and_picks_up_again(demo, tmp_path, capsys):
     for seed, name in enumerate(("a", "b", "c")):
         scanfiles.write_nifti(tmp_path / f"{name}.nii", scan(seed), AFFINE)
@@ -221,6 +243,9 @@ def test_a_batch_carries_on_past_a_bad_case_and_picks_up_again(demo, tmp_path, c
     (tmp_path / "out/a/my notes.txt").write_text("keep")
     assert cli.main([*command, "--seed", "1", "--overwrite"]) == 0
     assert record(tmp_path / "out/a")["seed"] == 1 and (tmp_path / "out/a/my notes.txt").exists()
+    (tmp_path / "out/a/report.html").write_text("by an earlier release")
+    assert cli.main([*command, "--seed", "1", "--overwrite"]) == 0
+    assert "Disagreement" in (tmp_path / "out/a/report.html").read_text()
 
 
 def test_a_run_killed_while_writing_leaves_no_partial_case(demo, tmp_path):
