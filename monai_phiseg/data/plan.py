@@ -92,10 +92,12 @@ class Planner:
         def transform(name: str, **arguments: Any) -> dict[str, Any]:
             return {"_target_": f"monai_phiseg.transforms.{name}", "keys": "image", **arguments}
 
-        if all(each.slices_are_scaled for each in self.facts):
-            return transform("ScaleSlicesd")
+        is_scaled = all(each.slices_are_scaled for each in self.facts)
+        scale = transform("ScaleSlicesd" if is_scaled else "RobustNormalized")
         if self.plan["modality"] != "CT":
-            return transform("RobustNormalized")
+            return {"_target_": "Compose", "transforms": [transform("AsShownd"), scale]}
+        if is_scaled:
+            return scale
         ends = np.array([each.foreground for each in self.marked])
         low, high = np.percentile(ends[:, 0], 10), np.percentile(ends[:, 1], 90)
         margin = max(50, (high - low) / 4)  # what the object borders on must show too

@@ -34,6 +34,7 @@ class Facts:
     slices_are_scaled: bool  # each from 0 to 255
     digest: str
     values: dict[Path, list[int]] = field(default_factory=dict)
+    solid: set[int] = field(default_factory=set)  # the values that are more than the edge of another
     centres: dict[int, np.ndarray] = field(default_factory=dict)  # of each label value, in voxels from the middle
     box: np.ndarray | None = None  # the foreground's two corners, in voxels from the middle
     foreground: np.ndarray | None = None  # its darkest and brightest values, without outliers
@@ -92,7 +93,7 @@ def survey(data: DataSet, labels: list[int] | None = None, channels: int | None 
         for each in (each for each in facts if each.channels != channels):
             _read(each.case, channels, problems)
     values = {path: found for each in facts for path, found in each.values.items()}
-    labels = labels or _find_labels(data, values, problems)
+    labels = labels or _find_labels(data, values, {value for each in facts for value in each.solid}, problems)
     problems += [
         str(stray_label(path, min(stray), labels))
         for path, found in values.items()
@@ -138,12 +139,20 @@ def _examine(case: Case, channels: int | None, problems: list[str]) -> Facts | N
             if len(found) > MOST_CLASSES:
                 raise InputError(f"{path}: it holds {len(found)} different values; give a mask, saved without loss")
             facts.values[path] = found + [0] * (not mask.all())
+            facts.solid.update(_solid_values(mask, found))
             masks.append(mask)
         except InputError as error:
             problems.append(str(error))
     if masks and any(any(found) for found in facts.values.values()):
         _measure(facts, masks, image[0], grid, upright)
     return facts
+
+
+def _solid_values(mask: np.ndarray, found: list[int]) -> list[int]:
+    """Those with an inside. Only a mask of several grey levels can owe values to blur, so others are not searched."""
+    if len(found) < 3 or found[-1] < 128:
+        return found
+    return np.unique(mask[ndimage.minimum_filter(mask, 3) == ndimage.maximum_filter(mask, 3)]).tolist()
 
 
 def _measure(facts: Facts, masks: list[np.ndarray], image: np.ndarray, grid: Grid, upright: Grid) -> None:
@@ -171,9 +180,17 @@ def _measure(facts: Facts, masks: list[np.ndarray], image: np.ndarray, grid: Gri
         facts.agreement = 1 - float(mean_within(distance, unbiased=True))
 
 
-def _find_labels(data: DataSet, values: dict[Path, list[int]], problems: list[str]) -> list[int]:
+def _find_labels(data: DataSet, values: dict[Path, list[int]], solid: set[int], problems: list[str]) -> list[int]:
     """The declared values; else those in the masks, without any so rare that it looks like a slip."""
     uses = Counter(value for found in values.values() for value in found if value)
+    edges = uses.keys() - solid - data.class_names.keys()
+    if len(edges) > max(2, len(uses) / 2):
+        example = next(path for path, found in values.items() if edges & set(found))
+        problems.append(
+            f"{example}: {len(edges)} label values occur only along edges, as after smooth resizing or JPEG; "
+            "threshold the masks, or list the classes in `labels`"
+        )
+        return [0, *sorted(uses)]
     usual = sorted(
         value for value, count in uses.items() if count > len(values) / 50 and (count > 1 or len(values) < 4)
     )

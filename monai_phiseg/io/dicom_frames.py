@@ -33,6 +33,11 @@ class Frame:
     intercept: float | None
 
     @property
+    def negative(self) -> bool:
+        """See `Volume.negative`."""
+        return self.header.get("PhotometricInterpretation") == "MONOCHROME1" and self.header.get("Modality") != "CT"
+
+    @property
     def thickness(self) -> float | None:
         """The nominal slice thickness in mm, where the header has one that is usable."""
         for keyword in ("SliceThickness", "SpacingBetweenSlices"):

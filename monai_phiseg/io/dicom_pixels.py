@@ -25,11 +25,11 @@ _INT16 = np.iinfo(np.int16)
 def read_frames(frames: Sequence[Frame]) -> np.ndarray:
     """[frame, row, column], each rescaled by its own header: int16 where that is exact, and float32 otherwise.
 
-    Padding becomes the lowest valid value.
+    Padding becomes the darkest valid value.
     """
     _check_rescale(frames)
     array: np.ndarray = np.empty((len(frames), *frames[0].shape), np.int16)
-    paddings, lowest = {}, np.inf
+    paddings, extremes = {}, []
     for k, frame, stored in _stored_frames(frames):
         with blame(frame.path):
             padding = _padding(frame.header, stored)
@@ -40,7 +40,7 @@ def read_frames(frames: Sequence[Frame]) -> np.ndarray:
         if padding is not None:
             paddings[k], valid = np.packbits(padding), stored[~padding]
         ends = [float(end) * slope + intercept for end in (valid.min(), valid.max())] if valid.size else []
-        lowest = min([lowest, *ends])
+        extremes += ends
         whole = slope.is_integer() and intercept.is_integer()
         if array.dtype == np.int16 and not (whole and all(_INT16.min <= v <= _INT16.max for v in (*ends, slope))):
             array = array.astype(np.float32)
@@ -51,9 +51,10 @@ def read_frames(frames: Sequence[Frame]) -> np.ndarray:
             array[k] += np.int64(intercept).astype(np.int16)
         else:
             array[k] = stored * slope + intercept
+    darkest = (max if frames[0].negative else min)(extremes, default=0)
     for k, bits in paddings.items():
         padding = np.unpackbits(bits, count=array[k].size).view(bool).reshape(array[k].shape)
-        array[k][padding] = lowest if np.isfinite(lowest) else 0
+        array[k][padding] = darkest
     return array
 
 

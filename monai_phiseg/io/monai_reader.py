@@ -17,7 +17,8 @@ from monai_phiseg.io.volume import Volume
 def read_volume(path: Scan | PathLike, channels: int | None = None, series: str | int | None = None) -> MetaTensor:
     """Read a scan as a float32 MetaTensor [X, Y, Z], or [C, X, Y, Z] if `channels` is given, with a RAS affine in mm.
 
-    The arguments are those of `read_scan`. The meta holds `filename_or_obj`, `modality`, `source_format` and `notes`.
+    The arguments are those of `read_scan`.
+    The meta holds `filename_or_obj`, and the `modality`, `source_format`, `notes` and `negative` of a `Volume`.
     """
     return as_meta_tensor(read_scan(path, channels, series))
 
@@ -66,4 +67,5 @@ def _meta(volume: Volume) -> dict[str, Any]:
         "modality": volume.modality,
         "source_format": volume.source_format,
         "notes": volume.notes,
+        "negative": volume.negative,
     }

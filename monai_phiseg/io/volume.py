@@ -34,6 +34,7 @@ class Volume:
         path: the file or folder that was read.
         nifti_header: the header of a NIfTI source.
         dicom_frames: the frames of a DICOM source, in slice order.
+        negative: viewers show its low values as white, as in many radiographs. CT keeps its scale, and never is.
         flat: it is one plane of no stated thickness, such as a radiograph, so that a shape in it has only an area.
     """
 
@@ -45,6 +46,7 @@ class Volume:
     path: Path = Path()
     nifti_header: Nifti1Header | None = field(default=None, repr=False)
     dicom_frames: tuple[Frame, ...] = field(default=(), repr=False)
+    negative: bool = False
     flat: bool = False
 
     @property
@@ -78,9 +80,8 @@ def check_size(path: Path, shape: Sequence[int]) -> None:
 def check_channels(path: Path, found: int, channels: int | None, what: str = "a 4D or vector image") -> None:
     """Refuse a file whose channels are not those that were declared."""
     if channels is None and found != 1:
-        raise refusal(
-            path, f"it is {what} with {found} channels", f"save one as its own file, or declare channels={found}"
-        )
+        fix = f"save it as one channel (a mask as one number per class), or declare channels={found} for an image"
+        raise refusal(path, f"it is {what} with {found} channels", fix)
     if channels and found != channels:
         cause = f"it is {what} with {found} channels" if found > 1 else "it has 1 channel"
         raise refusal(path, f"{cause}, not the {channels} expected", "give an image with the channels expected")

@@ -1,6 +1,8 @@
 from monai_phiseg.transforms.augment import BatchAugment
 from monai_phiseg.transforms.intensity import (
     CT_WINDOWS,
+    AsShown,
+    AsShownd,
     CTWindow,
     CTWindowd,
     RobustNormalize,
@@ -15,6 +17,8 @@ from monai_phiseg.transforms.spatial import ToModelGridd, ToSourceGridd
 
 __all__ = [
     "CT_WINDOWS",
+    "AsShown",
+    "AsShownd",
     "BatchAugment",
     "CTWindow",
     "CTWindowd",

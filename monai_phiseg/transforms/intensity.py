@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from monai.config import KeysCollection
+from monai.data import MetaTensor
 from monai.transforms import MapTransform, ScaleIntensityRange, Transform
 from torch import Tensor
 
@@ -67,6 +68,18 @@ class ScaleSlices(Transform):
         return like((values - low) / (high - low).clamp(min=1e-12) * 2 - 1, image)
 
 
+class AsShown(Transform):
+    """Turn an image that viewers show as its negative, such as a MONOCHROME1 radiograph, so that high is bright."""
+
+    def __call__(self, image: Tensor) -> Tensor:
+        if not getattr(image, "meta", {}).get("negative"):
+            return image
+        values = plain(image).float()
+        turned = MetaTensor(values.min() + values.max() - values).copy_meta_from(image)
+        turned.meta["negative"] = False
+        return turned
+
+
 class _EachKey(MapTransform):
     def __init__(self, keys: KeysCollection, transform: Callable, allow_missing_keys: bool) -> None:
         super().__init__(keys, allow_missing_keys)
@@ -74,6 +87,13 @@ class _EachKey(MapTransform):
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         return {**data, **{key: self.transform(data[key]) for key in self.key_iterator(data)}}
+
+
+class AsShownd(_EachKey):
+    """`AsShown` for dictionaries."""
+
+    def __init__(self, keys: KeysCollection, allow_missing_keys: bool = False) -> None:
+        super().__init__(keys, AsShown(), allow_missing_keys)
 
 
 class CTWindowd(_EachKey):

@@ -11,6 +11,7 @@ from monai.config import KeysCollection, PathLike
 from monai.data import MetaTensor
 from monai.transforms import MapTransform, Randomizable, Transform
 from monai.utils import ensure_tuple
+from scipy import ndimage
 from torch import Tensor
 
 from monai_phiseg.errors import InputError
@@ -32,6 +33,10 @@ def read_mask(path: PathLike, grid: Grid) -> np.ndarray:
             )
         change = nib.orientations.ornt_transform(nib.io_orientation(own.affine), nib.io_orientation(grid.affine))
         mask = nib.apply_orientation(mask, change)
+    if Path(path).suffix.lower() in (".jpg", ".jpeg") and mask.any():
+        if mask.max() < 128 or ndimage.minimum_filter((mask >= 16) & (mask < 240), 3).any():  # not white on black
+            raise InputError(f"{path}: JPEG has blurred its label values; save the original mask as PNG")
+        mask = (mask >= 128) * np.uint8(255)
     if mask.dtype.kind == "f":
         whole = np.rint(mask)
         if (error := np.abs(mask - whole)).max() > 0.01:

@@ -52,7 +52,7 @@ def test_one_mr_among_cts_is_refused_in_whichever_split(tmp_path, odd):
         scanfiles.write_nifti(tmp_path / f"{number}/mask.nii", np.uint8(image > np.median(image)))
     with pytest.raises(InputError, match=f"{odd}/series: it is MR, and the model is for CT"):
         plan_of(tmp_path)
-    assert plan_of(tmp_path, modality="")["intensity"]["_target_"].endswith("RobustNormalized")
+    assert plan_of(tmp_path, modality="")["intensity"]["transforms"][-1]["_target_"].endswith("RobustNormalized")
 
 
 def test_thick_slices_are_pooled_last_in_whichever_plane_they_lie(tmp_path):
@@ -61,7 +61,7 @@ def test_thick_slices_are_pooled_last_in_whichever_plane_they_lie(tmp_path):
     plan = plan_for(tmp_path, mask, spacing=(4, 1, 1))
     assert (plan["axcodes"], plan["patch_size"]) == ("PIL", [64, 64, 16])
     assert plan["strides"][:3] == [[2, 2, 1], [2, 2, 1], [2, 2, 2]]
-    assert plan["intensity"]["_target_"].endswith("RobustNormalized")
+    assert plan["intensity"]["transforms"][-1]["_target_"].endswith("RobustNormalized")
 
 
 def test_crops_around_one_small_object_get_a_centred_2d_model(tmp_path):

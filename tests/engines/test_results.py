@@ -223,6 +223,21 @@ def test_a_plane_of_no_thickness_has_an_area_in_the_units_that_its_file_states(d
         assert f"<h3>{title}</h3>" in (tmp_path / "out" / name / "report.html").read_text()
 
 
+def test_a_radiograph_that_is_stored_as_its_negative_gives_the_same_samples(demo, tmp_path):
+    plane, is_padding = scan()[..., :1], np.indices((64, 64, 1))[0] < 3
+
+    def samples(name, values, **tags):
+        def pad(dataset, k):
+            dataset.add_new("PixelPaddingValue", "SS", 9000 + 1024)
+
+        scanfiles.write_series(tmp_path / name, np.where(is_padding, 9000, values), Modality="DX", edit=pad, **tags)
+        return api.load_model(demo / "model").sample(tmp_path / name, num_samples=4)
+
+    positive = samples("positive", plane)
+    assert positive.any() and not torch.equal(samples("other", 2000 - plane), positive)
+    assert torch.equal(samples("negative", 2000 - plane, PhotometricInterpretation="MONOCHROME1"), positive)
+
+
 def test_a_batch_carries_on_past_a_bad_case_and_picks_up_again(demo, tmp_path, capsys):
     for seed, name in enumerate(("a", "b", "c")):
         scanfiles.write_nifti(tmp_path / f"{name}.nii", scan(seed), AFFINE)

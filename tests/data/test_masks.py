@@ -1,0 +1,97 @@
+"""Pictures and their masks, as drawing programs and converters save them."""
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw
+
+from monai_phiseg import api
+from monai_phiseg.errors import InputError
+from monai_phiseg.io import read_scan
+from monai_phiseg.io.volume import LPS_TO_RAS
+from monai_phiseg.transforms.grid import Grid
+from monai_phiseg.transforms.raters import read_mask
+
+GRID = Grid(LPS_TO_RAS, (64, 64, 1))
+
+
+def blob(seed, *values):
+    """Nested ellipses with these values."""
+    rng, mask = np.random.default_rng(seed), Image.new("L", (64, 64))
+    box = np.array([4, 4, 50, 50]) + rng.integers(0, 8, 4)
+    for depth, value in enumerate(values or [255]):
+        ImageDraw.Draw(mask).ellipse((box + depth * np.array([5, 5, -5, -5])).tolist(), fill=value)
+    return mask
+
+
+def check(folder, masks, **settings):
+    for number, mask in enumerate(masks):
+        (case := folder / str(number)).mkdir(exist_ok=True)
+        Image.fromarray(np.random.default_rng(number).integers(0, 255, (64, 64), dtype="u1")).save(case / "image.png")
+        mask.save(case / "mask.png")
+    return api.check(folder, **settings)
+
+
+def with_palette(picture, order):
+    """The same to look at, with its grey levels at the palette's positions in this order."""
+    positions = np.zeros(256, "u1")
+    positions[order] = range(len(order))
+    result = Image.fromarray(positions[np.asarray(picture)])
+    result.putpalette(np.repeat(order, 3).tolist())
+    return result
+
+
+@pytest.mark.parametrize("quality", [60, 75, 95])
+@pytest.mark.parametrize("seed", range(5))
+def test_white_on_black_survives_jpeg(tmp_path, seed, quality):
+    blob(seed).convert("RGB" if seed % 2 else "L").save(tmp_path / "mask.JPG", quality=quality)
+    np.testing.assert_array_equal(read_mask(tmp_path / "mask.JPG", GRID)[..., 0].T, blob(seed))
+
+
+@pytest.mark.parametrize("values", [[1], [128], [40, 255], [255, 200]])
+def test_other_label_values_do_not(tmp_path, values):
+    blob(0, *values).save(tmp_path / "mask.jpg", quality=95)
+    with pytest.raises(InputError, match="JPEG has blurred"):
+        read_mask(tmp_path / "mask.jpg", GRID)
+
+
+@pytest.mark.parametrize("values", [[255], [85, 170, 255]])
+@pytest.mark.parametrize("kernel", ["BILINEAR", "BICUBIC", "LANCZOS"])
+def test_smoothed_edges_are_no_classes(tmp_path, kernel, values):
+    masks = [blob(seed, *values) for seed in range(6)]
+    assert check(tmp_path, masks).labels == [0, *values]
+    smoothed = [mask.resize((128, 128), Image.Resampling.NEAREST) for mask in masks]
+    with pytest.raises(InputError, match=r"^\S+mask.png: \d+ label values occur only along edges.*$"):
+        check(tmp_path, [mask.resize((64, 64), Image.Resampling[kernel]) for mask in smoothed])
+
+
+@pytest.mark.parametrize(("values", "declared"), [([1, 2, 3], None), ([85, 170, 255], [0, 85, 170, 255])])
+def test_thin_classes_stay_if_they_are_numbered_or_declared(tmp_path, values, declared):
+    lines = np.zeros((64, 64), "u1")
+    lines[10:40:10] = np.array(values)[:, None]
+    assert check(tmp_path, [Image.fromarray(lines)] * 3, labels=declared).labels == [0, *values]
+
+
+@pytest.mark.parametrize("colour", [0, 255])
+@pytest.mark.parametrize("bands", ["LA", "RGBA"])
+def test_a_mask_in_transparency_alone_is_neither_empty_nor_full(tmp_path, bands, colour):
+    Image.merge(bands, [Image.new("L", (64, 64), colour)] * (len(bands) - 1) + [blob(0)]).save(tmp_path / "mask.png")
+    with pytest.raises(InputError, match="transparency"):
+        read_mask(tmp_path / "mask.png", GRID)
+    Image.merge(bands, [blob(0)] * len(bands)).save(tmp_path / "mask.png")
+    np.testing.assert_array_equal(read_mask(tmp_path / "mask.png", GRID)[..., 0].T, blob(0))
+
+
+def test_a_sorted_palette_does_not_swap_a_mask_and_its_background(tmp_path):
+    with_palette(blob(0), [0, 255]).save(tmp_path / "mask.png")
+    np.testing.assert_array_equal(read_mask(tmp_path / "mask.png", GRID)[..., 0].T, np.asarray(blob(0)) // 255)
+    with_palette(blob(0), [255, 0]).save(tmp_path / "mask.png")
+    with pytest.raises(InputError, match="background is in doubt"):
+        read_mask(tmp_path / "mask.png", GRID)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_image_is_the_same_in_any_palette(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    grey = rng.integers(0, 256, (9, 7), dtype="u1")
+    with_palette(grey, rng.permutation(256)).save(tmp_path / "image.png")
+    np.testing.assert_array_equal(read_scan(tmp_path / "image.png", channels=1).array[0, ..., 0].T, grey)
