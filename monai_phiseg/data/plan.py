@@ -14,6 +14,7 @@ from monai_phiseg.errors import InputError
 from monai_phiseg.io.volume import check_modality
 from monai_phiseg.networks import SamplingNetwork
 from monai_phiseg.networks.precision import fast_dtype
+from monai_phiseg.transforms.spatial import unit_and_sizes
 
 AXCODES = ("PIL", "LIP", "LPS")  # by the axis across the slices: L, P or S
 PATCH_VOXELS = {("cpu", 2): 128**2, ("cpu", 3): 48**3, ("cuda", 2): 256**2, ("cuda", 3): 128**3}
@@ -133,7 +134,7 @@ class Planner:
         """In such pictures, if the raters all but never mark a second object, neither should a sample."""
         return bool(self.plan["fit_to_patch"] and np.mean([each.is_one_object for each in self.marked]) > 0.98)
 
-    def spacing(self) -> list[list[float] | None]:
+    def spacing(self) -> list | dict[str, list]:
         """The usual voxel sizes, within which nothing is resampled; coarser if most objects would not fit a patch."""
         if self.plan["fit_to_patch"]:
             return []
@@ -146,9 +147,8 @@ class Planner:
         extents = (np.ptp(self._boxes(), axis=1) + 1)[:, :dims]
         if (scale := (np.median(extents.prod(1)) / room) ** (1 / dims)) > 1:
             low = high = np.maximum(middle, middle.min() * min(scale, 4))
-        return [[round(a, 4), round(b, 4)] for a, b in zip(low.tolist(), high.tolist(), strict=True)] + [None] * (
-            3 - dims
-        )
+        ranges = [[round(a, 4), round(b, 4)] for a, b in zip(low.tolist(), high.tolist(), strict=True)]
+        return ranges if dims == 3 else {self._unit(): [*ranges, None]}
 
     def patch_size(self) -> list[int]:
         dims = self.plan["spatial_dims"]
@@ -213,6 +213,15 @@ class Planner:
         speed = FLOPS["cuda"] if self.kind == "cuda" else FLOPS[fast_dtype(self.device)] * torch.get_num_threads()
         return max(1, round(min(max(20 * steps, 3000), LONGEST_SECONDS[self.kind] * speed / work) / steps))
 
+    def _unit(self) -> str:
+        unsized = [each for each in self.survey.facts if not each.in_mm]
+        if unsized and not all(np.allclose(each.spacing[self._order()[:2]], 1) for each in self.survey.facts):
+            raise InputError(
+                f"{unsized[0].case.images[0]}: {len(unsized)} image(s) like it state no pixel size, and the others do; "
+                "remove them, or set spacing to [] to resample none"
+            )
+        return "pixels" if unsized else "mm"
+
     def _order(self) -> list[int]:
         """For each of the model's axes, its place among L, P, S."""
         return ["LRPASI".index(code) // 2 for code in self.plan["axcodes"]]
@@ -225,7 +234,7 @@ class Planner:
 
     def _spacings(self) -> np.ndarray:
         spacings = self._per_axis(lambda each: each.spacing)
-        for axis, allowed in enumerate(self.plan["spacing"]):
+        for axis, allowed in enumerate(unit_and_sizes(self.plan["spacing"])[1]):
             if allowed is not None:
                 spacings[:, axis] = spacings[:, axis].clip(np.min(allowed), np.max(allowed))
         return spacings

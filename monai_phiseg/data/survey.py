@@ -30,6 +30,7 @@ class Facts:
     channels: int
     modality: str
     is_picture: bool
+    in_mm: bool
     lowest: float
     slices_are_scaled: bool  # each from 0 to 255
     digest: str
@@ -127,6 +128,7 @@ def _examine(case: Case, channels: int | None, problems: list[str]) -> Facts | N
         len(image),
         volume.modality,
         volume.source_format == "picture",
+        volume.in_mm,
         float(lowest.min()),
         bool((lowest == 0).all() and (highest == 255).all()),
         voxel_digest(volume),

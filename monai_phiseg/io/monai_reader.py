@@ -18,7 +18,7 @@ def read_volume(path: Scan | PathLike, channels: int | None = None, series: str 
     """Read a scan as a float32 MetaTensor [X, Y, Z], or [C, X, Y, Z] if `channels` is given, with a RAS affine in mm.
 
     The arguments are those of `read_scan`.
-    The meta holds `filename_or_obj`, and the `modality`, `source_format`, `notes` and `negative` of a `Volume`.
+    The meta has `filename_or_obj`, and `modality`, `source_format`, `notes`, `in_mm` and `negative` of a `Volume`.
     """
     return as_meta_tensor(read_scan(path, channels, series))
 
@@ -67,5 +67,6 @@ def _meta(volume: Volume) -> dict[str, Any]:
         "modality": volume.modality,
         "source_format": volume.source_format,
         "notes": volume.notes,
+        "in_mm": volume.in_mm,
         "negative": volume.negative,
     }

@@ -15,6 +15,16 @@ from monai_phiseg.transforms.grid import Grid, blur_for, grid_of, overlap, regri
 from monai_phiseg.transforms.point import GIVE_RAS, raters_at_point
 
 CENTRE = "centre"
+Sizes = Sequence[float | Sequence[float] | None]
+
+
+def unit_and_sizes(spacing: Sizes | Mapping[str, Sizes] | None) -> tuple[str, Sizes]:
+    """The two parts of `ToModelGridd`'s `spacing`. The unit is empty if it names none."""
+    if not isinstance(spacing, Mapping):
+        return "", spacing or ()
+    if list(spacing) not in (["mm"], ["pixels"]):
+        raise InputError(f"spacing is {spacing}; give a list, alone or under one of mm and pixels")
+    return next(iter(spacing.items()))
 
 
 def is_given(point: Any) -> bool:
@@ -31,6 +41,8 @@ class ToModelGridd(MapTransform):
     Args:
         axcodes: where the axes should run. A 2D model takes its slices along the last.
         spacing: per axis, a voxel size in mm, a [smallest, largest] range within which nothing is resampled, or None.
+            As {"mm": ...} it refuses to resample an image that has no pixel size, and as {"pixels": ...} it
+            refuses one that has.
         largest: shrink an image evenly in the plane until it is no larger than this.
         crop_size: the in-plane voxels to keep around the data's `point`, which is in RAS mm, or "centre".
         reach: with `needs_point`, how far to keep from the point across slices, in mm.
@@ -41,7 +53,7 @@ class ToModelGridd(MapTransform):
         self,
         keys: KeysCollection,
         axcodes: str = "LPS",
-        spacing: Sequence[float | Sequence[float] | None] | None = None,
+        spacing: Sizes | Mapping[str, Sizes] | None = None,
         crop_size: Sequence[int] | None = None,
         reach: float = 25.0,
         needs_point: bool = False,
@@ -49,13 +61,15 @@ class ToModelGridd(MapTransform):
         allow_missing_keys: bool = False,
     ) -> None:
         super().__init__(keys, allow_missing_keys)
-        self.axcodes, self.spacing, self.largest = axcodes, spacing, largest
+        self.axcodes, self.largest = axcodes, largest
+        self.unit, self.spacing = unit_and_sizes(spacing)
         self.crop_size, self.reach, self.needs_point = crop_size, reach, needs_point
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         data = dict(data)
         data["source_grid"] = source = grid_of(data[self.keys[0]])
         zoom, upright = data.get("zoom", 1), source.oriented(self.axcodes)
+        self._check_unit(upright, data[self.keys[0]].meta.get("in_mm", True))
         target = self._resampled(upright, zoom)
         if self.crop_size:
             plane = self._resampled(upright, 1).shape[:2]
@@ -76,9 +90,17 @@ class ToModelGridd(MapTransform):
             data[key] = on_grid(moved, target, data[key])
         return data
 
+    def _check_unit(self, grid: Grid, in_mm: bool) -> None:
+        """Between a picture and a scan, the scale is anyone's guess."""
+        fix = "give it in the format that the model was trained on, or set spacing to [] if its pixels are as large"
+        if self.unit == "pixels" and not np.allclose(grid.spacing[:2], 1):
+            raise InputError(f"its pixels have a size in mm, and the model knows only pictures; {fix}")
+        if self.unit == "mm" and not in_mm and self._resampled(grid, 1).shape != grid.shape:
+            raise InputError(f"it states no pixel size, and the model needs one; {fix}")
+
     def _resampled(self, grid: Grid, zoom: float) -> Grid:
         wanted = grid.spacing
-        for axis, allowed in enumerate(self.spacing or ()):
+        for axis, allowed in enumerate(self.spacing):
             if allowed is not None:
                 wanted[axis] = np.clip(wanted[axis], np.min(allowed), np.max(allowed))
         if self.largest:

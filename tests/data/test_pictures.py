@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+import scanfiles
+from common import QUICK
 from PIL import Image, ImageDraw
 
 from monai_phiseg import api
@@ -95,3 +97,31 @@ def test_an_image_is_the_same_in_any_palette(tmp_path, seed):
     grey = rng.integers(0, 256, (9, 7), dtype="u1")
     with_palette(grey, rng.permutation(256)).save(tmp_path / "image.png")
     np.testing.assert_array_equal(read_scan(tmp_path / "image.png", channels=1).array[0, ..., 0].T, grey)
+
+
+def write_case(folder, seed, kind):
+    """One image as a picture, or as a DICOM file with pixels of 0.2 mm."""
+    image = np.random.default_rng(seed).integers(0, 255, (64, 64), dtype="u1")
+    mask, affine = np.pad(np.ones((9, 9), "u1"), [(3, 52), (3, 52)]), LPS_TO_RAS @ np.diag([0.2, 0.2, 1, 1])
+    folder.mkdir(parents=True)
+    if kind == "picture":
+        Image.fromarray(mask).save(folder / "mask.png")
+        Image.fromarray(image).save(folder / "image.png")
+        return folder / "image.png"
+    scanfiles.write_nifti(folder / "mask.nii", mask.T[..., None], affine)
+    scanfiles.write_series(folder / "image", image.T[..., None], affine, Modality="DX")
+    return folder / "image"
+
+
+@pytest.mark.parametrize(("kind", "other"), [("picture", "scan"), ("scan", "picture")])
+def test_no_scale_is_guessed_between_a_picture_and_a_scan(tmp_path, kind, other):
+    own, *_ = [write_case(tmp_path / f"data/{seed}", seed, kind) for seed in range(3)]
+    model, twin = api.train(tmp_path / "data", tmp_path / "model", **QUICK), write_case(tmp_path / "twin", 0, other)
+    with pytest.raises(InputError, match=r"twin.*(only pictures|no pixel size)"):
+        api.predict(twin, model, tmp_path / "out")
+    seen = api.load_model(model).prepare(own).data["image"]
+    np.testing.assert_array_equal(api.load_model(model, spacing=[]).prepare(twin).data["image"], seen)
+
+    write_case(tmp_path / "data/odd", 9, other)
+    with pytest.raises(InputError, match="state no pixel size, and the others do"):
+        api.train(tmp_path / "data", tmp_path / "mixed", **QUICK)
