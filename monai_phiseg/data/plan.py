@@ -10,10 +10,11 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from monai_phiseg.data.survey import Facts, Survey
-from monai_phiseg.errors import InputError
+from monai_phiseg.errors import InputError, unwrapped
 from monai_phiseg.io.volume import check_modality
 from monai_phiseg.networks import SamplingNetwork
 from monai_phiseg.networks.precision import fast_dtype
+from monai_phiseg.transforms.intensity import check_hu
 from monai_phiseg.transforms.spatial import unit_and_sizes
 
 AXCODES = ("PIL", "LIP", "LPS")  # by the axis across the slices: L, P or S
@@ -27,7 +28,7 @@ class Planner:
     """Fills `settings` in the order of `STEPS`. Each step is a method, and sees what the earlier ones gave."""
 
     STEPS = (
-        *("labels", "class_names", "in_channels", "modality", "intensity", "axcodes", "spatial_dims", "crop_size"),
+        *("labels", "class_names", "in_channels", "modality", "axcodes", "spatial_dims", "crop_size", "intensity"),
         *(
             "fit_to_patch",
             "one_object",
@@ -86,7 +87,7 @@ class Planner:
     def modality(self) -> str:
         """From the data set, else from DICOM, else CT if the values are those of air. Empty means any."""
         stated = {each.modality for each in self.facts} - {""}
-        has_air = np.mean([-3100 < each.lowest < -900 for each in self.facts]) > 0.8 and self.plan["in_channels"] == 1
+        has_air = self._has_air() and self.plan["in_channels"] == 1
         return self.survey.data.modality or (stated.pop() if len(stated) == 1 else "CT" if has_air else "")
 
     def intensity(self) -> dict[str, Any]:
@@ -102,7 +103,12 @@ class Planner:
         ends = np.array([each.foreground for each in self.marked])
         low, high = np.percentile(ends[:, 0], 10), np.percentile(ends[:, 1], 90)
         margin = max(50, (high - low) / 4)  # what the object borders on must show too
-        return transform("CTWindowd", window=[round(low - margin), round(high + margin)])
+        signed = self._has_air() and not self.plan["crop_size"]  # a crop may be all tissue
+        for each in self.survey.facts if signed else ():
+            if each.modality in ("", "CT"):  # another modality has its own message
+                with unwrapped(f"{each.case.images[0]}: "):
+                    check_hu(each.lowest)
+        return transform("CTWindowd", window=[round(low - margin), round(high + margin)], signed=signed)
 
     def axcodes(self) -> str:
         """Axial, unless the scans are single or thick slices in another plane."""
@@ -212,6 +218,9 @@ class Planner:
         work = 3 * self.plan["batch_size"] * (2 * encoding + (1 + prior_samples) * drawing)
         speed = FLOPS["cuda"] if self.kind == "cuda" else FLOPS[fast_dtype(self.device)] * torch.get_num_threads()
         return max(1, round(min(max(20 * steps, 3000), LONGEST_SECONDS[self.kind] * speed / work) / steps))
+
+    def _has_air(self) -> bool:
+        return bool(np.mean([-3100 < each.lowest < -900 for each in self.facts]) > 0.8)
 
     def _unit(self) -> str:
         unsized = [each for each in self.survey.facts if not each.in_mm]

@@ -72,7 +72,9 @@ class Survey:
                 for name, cases in splits.items()
             ),
             "size": f"{span([each.shape for each in self.facts])} voxels, {self.channels} channel(s)",
-            "spacing": f"{span([each.spacing for each in self.facts], '.3g')} mm",
+            "spacing": f"{span([each.spacing for each in self.facts], '.3g')} mm"
+            if any(each.in_mm for each in self.facts)
+            else "unknown, so sizes are in pixels",
             "labels": ", ".join(f"{value} {self.data.class_names.get(value, '')}".strip() for value in self.labels),
             "raters": f"{span([len(case.labels) for case in self.data.cases])} per case",
             "agreement": f"IoU between raters {np.mean(agreements):.2f} on average, {min(agreements):.2f} at worst"

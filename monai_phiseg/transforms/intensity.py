@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from monai.config import KeysCollection
+from monai.config import KeysCollection, NdarrayOrTensor
 from monai.data import MetaTensor
 from monai.transforms import MapTransform, ScaleIntensityRange, Transform
 from torch import Tensor
@@ -23,14 +23,28 @@ CT_WINDOWS = {
 }
 
 
-class CTWindow(ScaleIntensityRange):
-    """Map a window, by its name in `CT_WINDOWS` or as (lowest, highest) HU, to -1...1."""
+def check_hu(lowest: float) -> None:
+    if lowest >= 0:
+        raise InputError("it has no value below 0, so it is no CT in HU like the model's; give it unscaled, in HU")
 
-    def __init__(self, window: str | Sequence[float] = "soft_tissue") -> None:
+
+class CTWindow(ScaleIntensityRange):
+    """Map a window, by its name in `CT_WINDOWS` or as (lowest, highest) HU, to -1...1.
+
+    With `signed`, an image that has no negative value is refused: it has lost its offset, or is scaled, or no CT.
+    """
+
+    def __init__(self, window: str | Sequence[float] = "soft_tissue", signed: bool = False) -> None:
         ends = CT_WINDOWS.get(window, ()) if isinstance(window, str) else window
         if len(ends) != 2 or not ends[0] < ends[1]:
             raise InputError(f"the CT window is {window!r}; use [lowest, highest] in HU, or {', '.join(CT_WINDOWS)}")
         super().__init__(ends[0], ends[1], -1.0, 1.0, clip=True)
+        self.signed = signed
+
+    def __call__(self, img: NdarrayOrTensor) -> NdarrayOrTensor:
+        if self.signed:
+            check_hu(float(img.min()))
+        return super().__call__(img)
 
 
 class RobustNormalize(Transform):
@@ -100,9 +114,13 @@ class CTWindowd(_EachKey):
     """`CTWindow` for dictionaries."""
 
     def __init__(
-        self, keys: KeysCollection, window: str | Sequence[float] = "soft_tissue", allow_missing_keys: bool = False
+        self,
+        keys: KeysCollection,
+        window: str | Sequence[float] = "soft_tissue",
+        allow_missing_keys: bool = False,
+        signed: bool = False,
     ) -> None:
-        super().__init__(keys, CTWindow(window), allow_missing_keys)
+        super().__init__(keys, CTWindow(window, signed), allow_missing_keys)
 
 
 class RobustNormalized(_EachKey):

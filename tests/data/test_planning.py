@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import scanfiles
 import torch
+from monai.bundle import ConfigParser
 from monai.data import Dataset
 from PIL import Image
 
@@ -53,6 +54,23 @@ def test_one_mr_among_cts_is_refused_in_whichever_split(tmp_path, odd):
     with pytest.raises(InputError, match=f"{odd}/series: it is MR, and the model is for CT"):
         plan_of(tmp_path)
     assert plan_of(tmp_path, modality="")["intensity"]["transforms"][-1]["_target_"].endswith("RobustNormalized")
+
+
+@pytest.mark.parametrize("odd", range(0, 8, 3))
+def test_a_ct_that_has_lost_its_offset_is_refused_in_training_and_after(tmp_path, odd):
+    def write(number, offset):
+        image = np.pad(scanfiles.phantom(seed=number).clip(-100, 100), 1, constant_values=-1000)
+        scanfiles.write_nifti(tmp_path / f"{number}/mask.nii", np.uint8(image > 0))
+        scanfiles.write_nifti(tmp_path / f"{number}/image.nii", image + offset)
+        return {"image": torch.from_numpy(image + offset)[None]}
+
+    scans = [write(number, 0) for number in range(8)]
+    window = ConfigParser({"it": plan_of(tmp_path)["intensity"]}).get_parsed_content("it")
+    assert window(scans[odd])["image"].min() == -1
+    with pytest.raises(InputError, match="no CT in HU"):
+        window(write(odd, 1024))
+    with pytest.raises(InputError, match=f"{odd}/image.nii: .*no CT in HU"):
+        plan_of(tmp_path)
 
 
 def test_thick_slices_are_pooled_last_in_whichever_plane_they_lie(tmp_path):
