@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from monai_phiseg.data.survey import Facts, Survey
+from monai_phiseg.data.facts import Facts
+from monai_phiseg.data.survey import Survey
 from monai_phiseg.errors import InputError, unwrapped
 from monai_phiseg.io.volume import check_modality
 from monai_phiseg.networks import SamplingNetwork

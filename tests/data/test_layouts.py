@@ -1,4 +1,5 @@
 import json
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -162,6 +163,16 @@ def test_check_lists_every_problem_at_once(tmp_path):
     ]
     assert len(found) == 6
     assert all(file in line and cause in line for line, (file, cause) in zip(found, expected, strict=False))
+
+
+@pytest.mark.parametrize(("apart", "is_refused"), [(5, True), (3, False)])
+def test_a_file_per_organ_is_no_file_per_rater(tmp_path, apart, is_refused):
+    for number in range(5):
+        scanfiles.write_nifti(tmp_path / f"{number}/image.nii", scanfiles.phantom(seed=number))
+        for name, mask in enumerate([MASK, np.roll(MASK, 4 if number < apart else 3, 0), 0 * MASK]):
+            scanfiles.write_nifti(tmp_path / f"{number}/segmentations/{name}.nii", mask)
+    with pytest.raises(InputError, match=r"in 5 cases .* not raters") if is_refused else nullcontext():
+        assert "3 per case" in api.check(tmp_path).describe()
 
 
 def test_check_describes_the_raters_agreement_and_spots_mixed_mask_values(tmp_path):
