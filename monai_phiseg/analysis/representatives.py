@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from monai_phiseg.metrics.functional import pairwise_iou
+from monai_phiseg.metrics.functional import check_values, pairwise_iou
 from monai_phiseg.transforms.grid import bounding_box, in_memory_order
 
 
@@ -24,6 +24,7 @@ def representative_samples(samples: Tensor, count: int, num_classes: int = 2) ->
 
     They are for showing to people. Never score them: they are not independent.
     """
+    check_values(samples, num_classes)
     return representatives(distances(samples, num_classes), count)
 
 

@@ -83,7 +83,7 @@ class PHiSegLoss(nn.Module):
         label: Tensor | None = None,
         chance: Tensor | None = None,
     ) -> Tensor:
-        """The explicit route, for any number of raters. It never waits for the device, so it can be captured.
+        """The explicit route, for any number of raters. It waits for a GPU only on its first call, to check them.
 
         Args:
             network: the network to train.
@@ -95,6 +95,8 @@ class PHiSegLoss(nn.Module):
             chance: [B], what the energy score holds `presence` to, if not the share of raters who mark something.
         """
         batch, size = len(image), list(image.shape[2:])
+        if not torch.compiler.is_compiling() and (raters.is_cpu or not self.terms):
+            _check_indices(plain(raters), network.out_channels)
         if weights is None:
             weights = torch.full(raters.shape[:2], 1 / raters.shape[1], device=image.device)
         classes = torch.arange(network.out_channels, device=image.device).view(-1, *[1] * len(size))
@@ -199,10 +201,14 @@ def _class_indices(label: Tensor, pred: Tensor) -> Tensor:
         if ((label.sum(1, dtype=torch.float32) - 1).abs() > 0.01).any():
             raise InputError("the label's channels are not one-hot; if they are raters, pick one with RandRaterd")
         return label.float().max(1, keepdim=True).indices
+    _check_indices(label, classes)
+    return label
+
+
+def _check_indices(label: Tensor, classes: int) -> None:
     wrong = (label < 0) | (label >= classes) | (label != label.long())
     if wrong.any():
         raise InputError(
             f"the label holds {label[wrong][0].item():g}, but the classes are 0 to {classes - 1}; "
-            "raise out_channels, or resample labels with mode='nearest'"
+            "number them so, raise out_channels, or resample labels with mode='nearest'"
         )
-    return label

@@ -88,7 +88,7 @@ def compute_sncc(probabilities: Tensor, raters: Tensor) -> Tensor:
     """
     probabilities = plain(probabilities).float()
     _check(probabilities[:, :, 0], raters)
-    _check_values(raters, probabilities.shape[2])
+    check_values(raters, probabilities.shape[2])
     if probabilities.min() < 0 or (probabilities.sum(2) - 1).abs().max() > 0.02:
         raise InputError("S_NCC takes probabilities; apply softmax(dim=2) to the samples' logits")
     return sncc_from_moments(probabilities.mean(1), (probabilities + EPSILON).log().mean(1), plain(raters))
@@ -96,6 +96,7 @@ def compute_sncc(probabilities: Tensor, raters: Tensor) -> Tensor:
 
 def compute_mean_dice(prediction: Tensor, raters: Tensor, num_classes: int = 2) -> Tensor:
     """Dice of one [B, ...] label map with each rater, averaged over raters and classes. Both empty counts as 1."""
+    _check_maps(prediction.unsqueeze(1), raters, num_classes)
     prediction, raters = prediction.flatten(1).unsqueeze(1), raters.flatten(2)
     scores = []
     for index in range(1, num_classes):
@@ -106,11 +107,15 @@ def compute_mean_dice(prediction: Tensor, raters: Tensor, num_classes: int = 2) 
 
 
 def _joint_iou(samples: Tensor, raters: Tensor, num_classes: int) -> Tensor:
-    _check(samples, raters)
-    for masks in (samples, raters):
-        _check_values(masks, num_classes)
+    _check_maps(samples, raters, num_classes)
     dtype = torch.uint8 if num_classes <= 256 else torch.int32
     return pairwise_iou(torch.cat([plain(samples).to(dtype), plain(raters).to(samples.device, dtype)], 1), num_classes)
+
+
+def _check_maps(samples: Tensor, raters: Tensor, num_classes: int) -> None:
+    _check(samples, raters)
+    for masks in (samples, raters):
+        check_values(masks, num_classes)
 
 
 def _check(samples: Tensor, raters: Tensor) -> None:
@@ -121,7 +126,8 @@ def _check(samples: Tensor, raters: Tensor) -> None:
         )
 
 
-def _check_values(masks: Tensor, num_classes: int) -> None:
+def check_values(masks: Tensor, num_classes: int) -> None:
+    """Refuse what is no class index, and would be counted as background."""
     low, high = torch.aminmax(plain(masks))
     if low < 0 or high.item() >= num_classes or (masks.is_floating_point() and masks.frac().any()):
         raise InputError(

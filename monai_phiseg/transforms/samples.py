@@ -10,6 +10,7 @@ from monai.transforms import MapTransform, Transform
 from scipy import ndimage, special
 from torch import Tensor
 
+from monai_phiseg.metrics.functional import check_values
 from monai_phiseg.networks.blocks import like, plain
 from monai_phiseg.threads import in_threads
 from monai_phiseg.transforms.grid import bounding_box, lazy_zeros
@@ -45,6 +46,7 @@ class SummariseSamples(Transform):
         def summarise(start: int) -> None:
             slab = (slice(None), *box, slice(start, min(last.stop, start + SLAB)))
             part = labels[slab].numpy().copy("K")  # counted in long runs, whichever axis is contiguous
+            check_values(torch.tensor([part.min(), part.max()]), self.num_classes)
             consensus, probability, uncertainty = (each[slab] for each in maps)
             votes = [(part == index).sum(0, dtype=np.uint16) for index in range(self.num_classes)]
             uncertainty[0] = np.minimum(sum(entropies[each] for each in votes), 1)

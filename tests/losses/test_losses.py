@@ -148,3 +148,10 @@ def test_wrong_arguments_name_the_fix(change, words):
     image, label = batch()
     with pytest.raises(InputError, match=words):
         PHiSegLoss()(*change(small(classes=3).train()(image), label))
+
+
+def test_the_explicit_route_refuses_masks_of_0_and_255_at_any_step():
+    network, loss, (image, label) = small(classes=3).train(), PHiSegLoss(), batch()
+    loss.compute(network, image, label)
+    with pytest.raises(InputError, match="holds 255"):
+        loss.compute(network, image, 255 * (label > 0))

@@ -7,9 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from ignite.engine import Engine
 
+from monai_phiseg.analysis import representative_samples
 from monai_phiseg.engines import MeanGED, MeanHungarianIoU, MeanSNCC
 from monai_phiseg.errors import InputError
 from monai_phiseg.metrics import SNCCMetric, compute_ged, compute_hungarian_iou, compute_mean_dice, compute_sncc
+from monai_phiseg.transforms import SummariseSamples
 
 SETS = {
     "seed": st.integers(0, 999),
@@ -128,6 +130,9 @@ def test_handlers_average_over_uneven_batches():
         (lambda m: compute_ged(m * 2, m), "num_classes"),
         (lambda m: compute_ged(m / 2, m), "whole numbers"),
         (lambda m: compute_sncc(torch.randn(1, 2, 2, 4, 4), m), "softmax"),
+        (lambda m: compute_mean_dice(255 * m[:, 0], 255 * m), "span 255"),
+        (lambda m: representative_samples(2 * m[0], 1), "num_classes"),
+        (lambda m: SummariseSamples()(2 * m[0]), "num_classes"),
     ],
 )
 def test_wrong_arguments_name_the_fix(call, words):
