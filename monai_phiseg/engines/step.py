@@ -19,14 +19,14 @@ from monai_phiseg.transforms import BatchAugment
 class Objective(nn.Module):
     """A network and its loss as one module, which DDP can wrap and `torch.compile` can take whole."""
 
-    def __init__(self, network: SamplingNetwork, loss: PHiSegLoss) -> None:
+    def __init__(self, network: SamplingNetwork, loss: PHiSegLoss, check: bool = True) -> None:
         super().__init__()
-        self.network, self.loss = network, loss
+        self.network, self.loss, self.check = network, loss, check
 
     def forward(
         self, image: Tensor, raters: Tensor, weights: Tensor | None = None, chance: Tensor | None = None
     ) -> Tensor:
-        return self.loss.compute(self.network, image, raters, weights, chance=chance)
+        return self.loss.compute(self.network, image, raters, weights, chance=chance, check=self.check)
 
 
 class TrainStep:
@@ -56,7 +56,7 @@ class TrainStep:
         self.device = self.parameters[0].device
         self.dtype, self.base_rate = fast_dtype(self.device), optimizer.defaults["lr"]
         to_channels_last(network, network.spatial_dims)
-        self.objective: Any = Objective(network, loss)
+        self.objective: Any = Objective(network, loss, check=False)
         alone = distributed.world_size() == 1
         if not alone:
             self.objective = DistributedDataParallel(self.objective, **(ddp or {}))

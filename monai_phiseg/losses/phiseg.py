@@ -69,7 +69,7 @@ class PHiSegLoss(nn.Module):
             return F.cross_entropy(plain(pred).float(), indices[:, 0].long())
         with torch.autocast(pred.device.type, context.autocast, enabled=context.autocast is not None):
             loss = self.compute(
-                context.network, context.image, indices, conditions=context.conditions, label=plain(label)
+                context.network, context.image, indices, conditions=context.conditions, label=plain(label), check=False
             )
         return tie(loss, plain(pred))
 
@@ -82,8 +82,9 @@ class PHiSegLoss(nn.Module):
         conditions: list[Tensor] | None = None,
         label: Tensor | None = None,
         chance: Tensor | None = None,
+        check: bool = True,
     ) -> Tensor:
-        """The explicit route, for any number of raters. It waits for a GPU only on its first call, to check them.
+        """The explicit route, for any number of raters. Except to `check`, it never waits for the device.
 
         Args:
             network: the network to train.
@@ -93,9 +94,11 @@ class PHiSegLoss(nn.Module):
             conditions: `network.encode(image)`, if that has been run.
             label: what `extra` is given, if not the picked rater's indices.
             chance: [B], what the energy score holds `presence` to, if not the share of raters who mark something.
+            check: refuse `raters` that are no class indices. On a GPU that is done at the first call alone, so later
+                ones can be captured.
         """
         batch, size = len(image), list(image.shape[2:])
-        if not torch.compiler.is_compiling() and (raters.is_cpu or not self.terms):
+        if check and not torch.compiler.is_compiling() and (raters.is_cpu or not self.terms):
             _check_indices(plain(raters), network.out_channels)
         if weights is None:
             weights = torch.full(raters.shape[:2], 1 / raters.shape[1], device=image.device)
