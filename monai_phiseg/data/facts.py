@@ -75,7 +75,7 @@ def examine(case: Case, channels: int | None, problems: list[str]) -> Facts | No
     masks = []
     for path in case.labels:
         try:
-            mask = read_mask(path, grid)
+            mask = read_mask(path, grid, volume.source_format)
             found = np.unique(mask.T[mask.T != 0]).tolist()
             if len(found) > MOST_CLASSES:
                 raise InputError(f"{path}: it holds {len(found)} different values; give a mask, saved without loss")

@@ -107,7 +107,7 @@ class Segmenter:
     def prepare_case(self, case: Case) -> tuple[Prepared, Tensor]:
         """Also the raters' masks, on the `upright` grid."""
         prepared = self.prepare(case.images, case.as_data()["point"])
-        raters = plain(LoadRaters(self.labels)(case.labels, prepared.grid))
+        raters = plain(LoadRaters(self.labels)(case.labels, prepared.grid, prepared.volume.source_format))
         if prepared.data.get("is_pointed"):
             with unwrapped(f"{prepared.volume.path}: "):
                 raters = raters_at_point(raters, prepared.grid, prepared.data["point"])

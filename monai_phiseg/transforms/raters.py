@@ -20,13 +20,17 @@ from monai_phiseg.transforms.grid import Grid, grid_of, lazy_zeros
 from monai_phiseg.transforms.spatial import on_grid
 
 
-def read_mask(path: PathLike, grid: Grid) -> np.ndarray:
-    """One rater's whole-number values on the image's `grid`. The file may store the same voxels in another order."""
+def read_mask(path: PathLike, grid: Grid, image_format: str = "") -> np.ndarray:
+    """One rater's whole-number values on the image's `grid`. The file may store the same voxels in another order.
+
+    A picture has no grid, and also fits one DICOM image with its rows and columns. Other formats leave those open.
+    """
     if is_seg(Path(path)):
         return read_seg(Path(path), grid.affine, grid.shape)
     volume = read_scan(path)
     mask, own = volume.array, Grid(volume.affine, volume.shape)
-    if not own.matches(grid):
+    is_drawn_on = (volume.source_format, image_format) == ("picture", "dicom") and own.shape == tuple(grid.shape)
+    if not (is_drawn_on or own.matches(grid)):
         if not own.oriented(grid.axcodes).matches(grid):
             raise InputError(
                 f"{path}: its grid ({_describe(own)}) is not the image's ({_describe(grid)}); resample it to the image"
@@ -70,13 +74,16 @@ class LoadRaters(Transform):
     def __init__(self, labels: Sequence[int] | int = 2) -> None:
         self.labels = list(range(labels) if isinstance(labels, int) else labels)
 
-    def __call__(self, paths: PathLike | Sequence[PathLike], image: MetaTensor | Grid) -> MetaTensor:  # type: ignore[override]
+    def __call__(  # type: ignore[override]
+        self, paths: PathLike | Sequence[PathLike], image: MetaTensor | Grid, image_format: str = ""
+    ) -> MetaTensor:
+        image_format = getattr(image, "meta", {}).get("source_format", image_format)
         grid, paths = image if isinstance(image, Grid) else grid_of(image), ensure_tuple(paths)
         if not paths:
             raise InputError("a case has no mask; give one file per rater")
         raters = lazy_zeros(len(paths), grid.shape, np.uint8)
         for rater, path in zip(raters, paths, strict=True):
-            mask = read_mask(path, grid)
+            mask = read_mask(path, grid, image_format)
             for index, value in enumerate(self.labels[1:], start=1):
                 rater[mask == value] = index
             if (stray := (rater == 0) & (mask != self.labels[0])).any():

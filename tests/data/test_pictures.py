@@ -7,6 +7,7 @@ from common import QUICK
 from PIL import Image, ImageDraw
 
 from monai_phiseg import api
+from monai_phiseg.data import load_dataset
 from monai_phiseg.errors import InputError
 from monai_phiseg.io import read_scan
 from monai_phiseg.io.volume import LPS_TO_RAS
@@ -125,3 +126,14 @@ def test_no_scale_is_guessed_between_a_picture_and_a_scan(tmp_path, kind, other)
     write_case(tmp_path / "data/odd", 9, other)
     with pytest.raises(InputError, match="state no pixel size, and the others do"):
         api.train(tmp_path / "data", tmp_path / "mixed", **QUICK)
+
+
+def test_a_picture_is_a_dicom_images_mask_but_no_other_scans(tmp_path):
+    for seed in range(3):
+        scanfiles.write_series(tmp_path / f"data/{seed}/image", np.asarray(blob(seed)).T[..., None], Modality="DX")
+        blob(seed).save(tmp_path / f"data/{seed}/mask.png")
+    segmenter = api.load_model(api.train(tmp_path / "data", tmp_path / "model", **QUICK))
+    prepared, raters = segmenter.prepare_case(load_dataset(tmp_path / "data").cases[0])
+    np.testing.assert_array_equal(raters, prepared.data["image"] > 0)
+    with pytest.raises(InputError, match="its grid"):
+        read_mask(tmp_path / "data/0/mask.png", prepared.grid, "nifti")
