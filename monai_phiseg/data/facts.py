@@ -105,9 +105,10 @@ def _measure(facts: Facts, masks: list[np.ndarray], image: np.ndarray, grid: Gri
     corners = np.array([(side.start, side.stop - 1) for side in box]).T
     facts.box = np.sort([from_middle(corner) for corner in corners], axis=0)
     stacked = np.stack([mask[box] for mask in masks])
-    facts.foreground = np.percentile(image[box][stacked.any(0)], [0.5, 99.5])
+    marked = stacked.any(0)
+    facts.foreground = np.percentile(image[box][marked], [0.5, 99.5])
     if facts.is_picture:
-        sizes = np.bincount(ndimage.label(stacked.any(0))[0].ravel())[1:]
+        sizes = np.bincount(ndimage.label(marked)[0].ravel())[1:]
         facts.is_one_object = bool(sizes.max() > 0.9 * sizes.sum())
     values = sorted({value for found in facts.values.values() for value in found} - {0})
     indices = np.zeros(stacked.shape, np.uint8)
@@ -117,7 +118,7 @@ def _measure(facts: Facts, masks: list[np.ndarray], image: np.ndarray, grid: Gri
         profiles = [member.sum(tuple({0, 1, 2, 3} - {axis})) for axis in (1, 2, 3)]
         facts.centres[value] = from_middle(corners[0] + [np.average(range(len(p)), weights=p) for p in profiles])
     if stacked.any((1, 2, 3)).sum() > 1:
-        facts.overlap = bool(np.count_nonzero(stacked) > np.count_nonzero(stacked.any(0)))
+        facts.overlap = bool(np.count_nonzero(stacked) > np.count_nonzero(marked))
     if len(masks) > 1:
         distance = 1 - pairwise_iou(torch.from_numpy(indices)[None], int(indices.max()) + 1)
         facts.agreement = 1 - float(mean_within(distance, unbiased=True))

@@ -70,9 +70,7 @@ class Planner:
             raise InputError(
                 f"class_names is {self.plan['class_names']}; give one for each of the labels {self.plan['labels']}"
             )
-        for each in self.survey.facts:
-            fix = 'remove the case, or set modality to ""'
-            check_modality(each.case.images[0], each.modality, self.plan["modality"], fix)
+        self._check_scans()
         return {name: self.plan[name] for name in self.STEPS}
 
     def labels(self) -> list[int]:
@@ -105,10 +103,6 @@ class Planner:
         low, high = np.percentile(ends[:, 0], 10), np.percentile(ends[:, 1], 90)
         margin = max(50, (high - low) / 4)  # what the object borders on must show too
         signed = self._has_air() and not self.plan["crop_size"]  # a crop may be all tissue
-        for each in self.survey.facts if signed else ():
-            if each.modality in ("", "CT"):  # another modality has its own message
-                with unwrapped(f"{each.case.images[0]}: "):
-                    check_hu(each.lowest)
         return transform("CTWindowd", window=[round(low - margin), round(high + margin)], signed=signed)
 
     def axcodes(self) -> str:
@@ -219,6 +213,16 @@ class Planner:
         work = 3 * self.plan["batch_size"] * (2 * encoding + (1 + prior_samples) * drawing)
         speed = FLOPS["cuda"] if self.kind == "cuda" else FLOPS[fast_dtype(self.device)] * torch.get_num_threads()
         return max(1, round(min(max(20 * steps, 3000), LONGEST_SECONDS[self.kind] * speed / work) / steps))
+
+    def _check_scans(self) -> None:
+        """Refuse now, in every split, what the model would refuse later."""
+        intensity = self.plan["intensity"]
+        for each in self.survey.facts:
+            path = each.case.images[0]
+            check_modality(path, each.modality, self.plan["modality"], 'remove the case, or set modality to ""')
+            if isinstance(intensity, dict) and intensity.get("signed") is True:
+                with unwrapped(f"{path}: "):
+                    check_hu(each.lowest)
 
     def _has_air(self) -> bool:
         return bool(np.mean([-3100 < each.lowest < -900 for each in self.facts]) > 0.8)

@@ -54,7 +54,6 @@ def read_dicom(path: Path, files: Sequence[Path], channels: int | None, series: 
         notes=" ".join(stack.notes),
         path=path,
         dicom_frames=tuple(stack.frames),
-        negative=first.negative,
         flat=slices == 1 and (first.position is None or first.thickness is None),
     )
 

@@ -34,7 +34,6 @@ class Volume:
         path: the file or folder that was read.
         nifti_header: the header of a NIfTI source.
         dicom_frames: the frames of a DICOM source, in slice order.
-        negative: viewers show its low values as white, as in many radiographs. CT keeps its scale, and never is.
         flat: it is one plane of no stated thickness, such as a radiograph, so that a shape in it has only an area.
     """
 
@@ -46,7 +45,6 @@ class Volume:
     path: Path = Path()
     nifti_header: Nifti1Header | None = field(default=None, repr=False)
     dicom_frames: tuple[Frame, ...] = field(default=(), repr=False)
-    negative: bool = False
     flat: bool = False
 
     @property
@@ -61,6 +59,11 @@ class Volume:
         if header is not None:
             return bool(header["sform_code"] or header["qform_code"])
         return frames[0].position is not None if frames else self.source_format != "picture"
+
+    @property
+    def negative(self) -> bool:
+        """Whether viewers show its low values as white, as in many radiographs. CT keeps its scale, and never is."""
+        return bool(self.dicom_frames) and self.dicom_frames[0].negative
 
     @property
     def in_mm(self) -> bool:

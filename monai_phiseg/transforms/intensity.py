@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import torch
 from monai.config import KeysCollection, NdarrayOrTensor
-from monai.data import MetaTensor
 from monai.transforms import MapTransform, ScaleIntensityRange, Transform
 from torch import Tensor
 
@@ -89,7 +88,7 @@ class AsShown(Transform):
         if not getattr(image, "meta", {}).get("negative"):
             return image
         values = plain(image).float()
-        turned = MetaTensor(values.min() + values.max() - values).copy_meta_from(image)
+        turned: Any = like(values.min() + values.max() - values, image)
         turned.meta["negative"] = False
         return turned
 
