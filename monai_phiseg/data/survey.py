@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from monai_phiseg.data.cases import SPLITS, Case, DataSet
+from monai_phiseg.data.cases import SPLITS, DataSet
 from monai_phiseg.data.facts import Facts, examine, read_image
+from monai_phiseg.data.leaks import leaks
 from monai_phiseg.errors import InputError
 from monai_phiseg.transforms.raters import stray_label
 
@@ -59,20 +60,24 @@ def survey(data: DataSet, labels: list[int] | None = None, channels: int | None 
     problems: list[str] = []
     facts = []
     for case in tqdm(data.cases, "checking", unit="case", leave=False, disable=None):
-        if found := examine(case, channels, problems):
+        if found := examine(case, channels, labels, problems):
             facts.append(found)
     if not channels and facts:
         channels = Counter(each.channels for each in facts).most_common(1)[0][0]
         for each in (each for each in facts if each.channels != channels):
             read_image(each.case, channels, problems)
     values = {path: found for each in facts for path, found in each.values.items()}
-    labels = labels or _find_labels(data, values, {value for each in facts for value in each.solid}, problems)
+    if not labels:
+        labels = _find_labels(data, values, {value for each in facts for value in each.solid}, problems)
+        problems += [] if data.class_names else _other_background(facts, labels)
     problems += [
         str(stray_label(path, min(stray), labels))
         for path, found in values.items()
         if (stray := set(found) - set(labels))
     ]
-    return Survey(data, facts, labels, channels or 1, problems + _not_raters(facts) + _leaks(data, facts))
+    return Survey(
+        data, facts, labels, channels or 1, problems + (_apart(facts) or _nested(data, facts)) + leaks(data, facts)
+    )
 
 
 def _find_labels(data: DataSet, values: dict[Path, list[int]], solid: set[int], problems: list[str]) -> list[int]:
@@ -97,7 +102,22 @@ def _find_labels(data: DataSet, values: dict[Path, list[int]], solid: set[int], 
     return [0, *labels]
 
 
-def _not_raters(facts: list[Facts]) -> list[str]:
+def _other_background(facts: list[Facts], labels: list[int]) -> list[str]:
+    """Black on white, or classes that are counted from 1. An object could also fill the frame, so the user must say."""
+    borders = {path: value for each in facts for path, value in each.borders.items()}
+    value = Counter(borders.values()).most_common(1)[0][0] if borders else 0
+    framed = [path for path in borders if borders[path] == value]
+    if not value or len(framed) < 0.9 * len(borders):
+        return []
+    used = {each for case in facts for found in case.values.values() for each in found}
+    likely = [value, *(label for label in labels if label != value and label in used)]
+    return [
+        f"{framed[0]}: {len(framed)} masks like it have {value} along their borders, so the background is in doubt; "
+        f"list the classes with the background first, as in `labels: {likely}`"
+    ]
+
+
+def _apart(facts: list[Facts]) -> list[str]:
     """One file per organ or per object is laid out just like one per rater."""
     several = [each for each in facts if each.overlap is not None]
     apart = [each.case for each in several if not each.overlap]
@@ -109,19 +129,20 @@ def _not_raters(facts: list[Facts]) -> list[str]:
     ]
 
 
-def _leaks(data: DataSet, facts: list[Facts]) -> list[str]:
-    problems = []
-    splits: dict[str, dict[str, Case]] = defaultdict(dict)
-    for case in data.cases:
-        splits[case.patient].setdefault(case.split, case)
-    for patient, cases in splits.items():
-        if len(cases) > 1:
-            files = " and ".join(f"{case.images[0]} ({split})" for split, case in cases.items())
-            problems.append(f"{files}: the patient '{patient}' is in two splits; keep each patient in one")
-    first: dict[str, Case] = {}
-    for each in (each for each in facts if each.digest):
-        case, earlier = each.case, first.setdefault(each.digest, each.case)
-        same_patient = earlier.patient == case.patient
-        if earlier is not case and not (same_patient and (earlier.point, earlier.labels) != (case.point, case.labels)):
-            problems.append(f"{case.images[0]}: it is a duplicate of {earlier.images[0]}; keep one, with all the masks")
-    return problems
+def _nested(data: DataSet, facts: list[Facts]) -> list[str]:
+    """So are a file for an organ and one for a part of it, such as the optic disc and its cup.
+
+    One rater could also be much stricter than another, so a datalist is taken at its word.
+    """
+    pairs = defaultdict(list)
+    for each in facts if data.source.suffix.lower() != ".json" else ():
+        for pair, shares in each.shares.items():
+            pairs[pair].append((each.case, *shares))
+    for (inner, outer), rows in pairs.items():
+        cases, inside, filled = zip(*rows, strict=True)
+        if len(rows) >= 3 and np.quantile(inside, 0.1) > 0.95 and np.median(filled) < 0.6:
+            return [
+                f"{cases[0].labels[inner]}: in case after case it is a part of {cases[0].labels[outer].name}, so they "
+                "look like structures; merge each rater's into one file, or list true raters in a datalist"
+            ]
+    return []

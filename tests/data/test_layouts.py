@@ -179,11 +179,11 @@ def test_check_describes_the_raters_agreement_and_spots_mixed_mask_values(tmp_pa
     for number in range(4):
         (folder := tmp_path / str(number)).mkdir()
         Image.fromarray(np.random.default_rng(number).integers(0, 9999, (8, 8), dtype="u2")).save(folder / "image.png")
-        for name, width in (("a", 2), ("b", 4)):
+        for name, width in (("a1", 2), ("a2", 4)):
             Image.fromarray(np.uint8(255) * (np.indices((8, 8))[0] < width)).save(folder / f"{name}.png")
     found = api.check(tmp_path)
     assert found.labels == [0, 255] and "IoU between raters 0.50" in found.describe()
-    for name in ("a", "b"):
+    for name in ("a1", "a2"):
         Image.fromarray(np.eye(8, dtype="u1")).save(folder / f"{name}.png")
     with pytest.raises(InputError, match="value 1 is none"):
         api.check(tmp_path)

@@ -1,10 +1,14 @@
 """Pictures and their masks, as drawing programs and converters save them."""
 
+import json
+import re
+
 import numpy as np
 import pytest
 import scanfiles
+import torch
 from common import QUICK
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 
 from monai_phiseg import api
 from monai_phiseg.data import load_dataset
@@ -27,10 +31,12 @@ def blob(seed, *values):
 
 
 def check(folder, masks, **settings):
-    for number, mask in enumerate(masks):
+    """Each case has one mask, or several by their names."""
+    for number, drawn in enumerate(masks):
         (case := folder / str(number)).mkdir(exist_ok=True)
         Image.fromarray(np.random.default_rng(number).integers(0, 255, (64, 64), dtype="u1")).save(case / "image.png")
-        mask.save(case / "mask.png")
+        for name, mask in drawn.items() if isinstance(drawn, dict) else [("mask", drawn)]:
+            mask.save(case / f"{name}.png")
     return api.check(folder, **settings)
 
 
@@ -72,6 +78,46 @@ def test_thin_classes_stay_if_they_are_numbered_or_declared(tmp_path, values, de
     lines = np.zeros((64, 64), "u1")
     lines[10:40:10] = np.array(values)[:, None]
     assert check(tmp_path, [Image.fromarray(lines)] * 3, labels=declared).labels == [0, *values]
+
+
+@pytest.mark.parametrize("labels", [[255, 0], [255, 0, 128], [1, 2]])
+def test_a_background_that_is_not_0_must_be_named_and_then_changes_nothing(tmp_path, labels):
+    usual = [{f"rater{r}": blob(9 * r + seed, *range(1, len(labels))) for r in range(2)} for seed in range(4)]
+    other = [{name: Image.fromarray(np.uint8(labels)[mask]) for name, mask in case.items()} for case in usual]
+    with pytest.raises(InputError, match=re.escape(f"`labels: {labels}`")):
+        check(tmp_path, other)
+    models, agreements = [], []
+    for name, masks, values in (("other", other, labels), ("usual", usual, None)):
+        agreements.append(check(tmp_path, masks, labels=values).describe().splitlines()[-1])
+        models.append(api.train(tmp_path, tmp_path / f".{name}", labels=values, **QUICK))
+    assert agreements[0] == agreements[1]
+    torch.testing.assert_close(*(api.load_model(model).network.state_dict() for model in models), atol=0, rtol=0)
+
+
+def test_an_object_may_fill_the_frame_if_that_is_said_or_rare(tmp_path):
+    masks = [ImageOps.invert(blob(seed)) for seed in range(4)]
+    assert check(tmp_path, masks, labels=[0, 255]).labels == check(tmp_path, [blob(0), *masks[1:]]).labels == [0, 255]
+
+
+@pytest.mark.parametrize("labels", [None, [0, 255], [255, 0]])
+def test_one_raters_black_on_white_is_no_disagreement(tmp_path, labels):
+    masks = [{"ann": blob(seed), "bob": ImageOps.invert(blob(seed + 9))} for seed in range(3)]
+    with pytest.raises(InputError, match=r"bob.png: it is nearly the negative of \S+ann.png"):
+        check(tmp_path, masks, labels=labels)
+
+
+def test_a_cup_and_its_disc_are_no_raters_unless_numbered_or_listed(tmp_path):
+    def cases(inner, outer):
+        return [{inner: blob(seed, 0, 0, 255), outer: blob(seed)} for seed in range(4)]
+
+    for name in ("named", "numbered"):
+        (tmp_path / name).mkdir()
+    assert "2 per case" in check(tmp_path / "numbered", cases("mask_1", "mask_2")).describe()
+    with pytest.raises(InputError, match=r"cup.png: .* a part of disc.png"):
+        check(tmp_path / "named", cases("cup", "disc"))
+    listed = [{"image": f"{n}/image.png", "label": [f"{n}/cup.png", f"{n}/disc.png"]} for n in range(4)]
+    (tmp_path / "named/datalist.json").write_text(json.dumps({"training": listed}))
+    assert "2 per case" in api.check(tmp_path / "named").describe()
 
 
 @pytest.mark.parametrize("colour", [0, 255])

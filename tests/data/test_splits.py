@@ -10,6 +10,8 @@ import pytest
 import scanfiles
 import SimpleITK as sitk
 from common import QUICK, rows
+from PIL import Image
+from scipy import ndimage
 
 from monai_phiseg import api
 from monai_phiseg.data import load_dataset
@@ -168,3 +170,32 @@ def test_a_fine_tuned_model_remembers_the_first_ones_patients(cohort, tmp_path):
     shutil.copyfile(tuned / "models/model.pt", first / "models/model.pt")
     with pytest.raises(InputError, match="other settings"):
         api.train(few, tuned, start_from=first, **QUICK)
+
+
+def export_slices(folder, seed, split_of=lambda scan, z: "", depth=2):
+    """Four scans as twelve pictures each. With a `depth` of 0, no slice has anything to do with the next."""
+    rng, lines = np.random.default_rng(seed), []
+    for scan in range(4):
+        volume = ndimage.gaussian_filter(rng.normal(size=(12, 32, 32)), (depth, 2, 2))
+        for z, plane in enumerate(np.uint8(255 * (volume - volume.min()) / np.ptp(volume))):
+            paths = [folder / split_of(scan, z) / kind / f"scan{scan}_{z}.png" for kind in ("images", "masks")]
+            for path, array in zip(paths, (plane, np.pad(np.ones((8, 8), "u1"), 12)), strict=True):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                Image.fromarray(array).save(path)
+            lines.append(f"{paths[0]},{paths[1]},p{scan}")
+    return lines
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_slices_that_were_exported_as_pictures_are_not_split_one_by_one(tmp_path, seed):
+    lines = export_slices(tmp_path / "loose", seed)
+    export_slices(tmp_path / "shuffled", seed, lambda scan, z: "train" if z % 4 else "val")
+    for name in ("loose", "shuffled"):
+        with pytest.raises(InputError, match=r"scan\d_\d+.png .* neighbouring slices"):
+            api.check(tmp_path / name, seed=seed)
+
+    (tmp_path / "list.csv").write_text("\n".join(["image,label,patient", *lines]))
+    export_slices(tmp_path / "by_scan", seed, lambda scan, z: "train" if scan % 2 else "val")
+    export_slices(tmp_path / "unrelated", seed, depth=0)
+    for name in ("list.csv", "by_scan", "unrelated"):
+        assert len(api.check(tmp_path / name, seed=seed).facts) == 48
