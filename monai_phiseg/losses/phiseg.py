@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from monai_phiseg.errors import InputError
 from monai_phiseg.losses.functional import energy_score, gaussian_kl
+from monai_phiseg.metrics.functional import check_values
 from monai_phiseg.networks.base import SamplingNetwork, TrainingPass, presence_score
 from monai_phiseg.networks.blocks import plain, pool, with_background
 from monai_phiseg.networks.context import find_context, tie
@@ -99,7 +100,7 @@ class PHiSegLoss(nn.Module):
         """
         batch, size = len(image), list(image.shape[2:])
         if check and not torch.compiler.is_compiling() and (raters.is_cpu or not self.terms):
-            _check_indices(plain(raters), network.out_channels)
+            check_values(raters, network.out_channels)
         if weights is None:
             weights = torch.full(raters.shape[:2], 1 / raters.shape[1], device=image.device)
         classes = torch.arange(network.out_channels, device=image.device).view(-1, *[1] * len(size))
@@ -204,14 +205,5 @@ def _class_indices(label: Tensor, pred: Tensor) -> Tensor:
         if ((label.sum(1, dtype=torch.float32) - 1).abs() > 0.01).any():
             raise InputError("the label's channels are not one-hot; if they are raters, pick one with RandRaterd")
         return label.float().max(1, keepdim=True).indices
-    _check_indices(label, classes)
+    check_values(label, classes)
     return label
-
-
-def _check_indices(label: Tensor, classes: int) -> None:
-    wrong = (label < 0) | (label >= classes) | (label != label.long())
-    if wrong.any():
-        raise InputError(
-            f"the label holds {label[wrong][0].item():g}, but the classes are 0 to {classes - 1}; "
-            "number them so, raise out_channels, or resample labels with mode='nearest'"
-        )

@@ -128,9 +128,11 @@ def _check(samples: Tensor, raters: Tensor) -> None:
 
 def check_values(masks: Tensor, num_classes: int) -> None:
     """Refuse what is no class index, and would be counted as background."""
-    low, high = torch.aminmax(plain(masks))
+    masks = plain(masks)
+    low, high = torch.aminmax(masks)
     if low < 0 or high.item() >= num_classes or (masks.is_floating_point() and masks.frac().any()):
+        wrong = low if low < 0 else high if high.item() >= num_classes else masks[masks.frac() != 0][0]
         raise InputError(
-            f"label maps must hold whole numbers from 0 to {num_classes - 1}, and these span {low.item():g} to "
-            f"{high.item():g}; pass class indices, and the right num_classes"
+            f"a label map holds {wrong.item():g}, but the classes are 0 to {num_classes - 1}; "
+            "number them so, raise num_classes or out_channels, or resample labels with mode='nearest'"
         )

@@ -18,6 +18,7 @@ from monai_phiseg.engines.config import adopt_model, read_config, template
 from monai_phiseg.engines.optimizer import orthogonalise, orthogonalise_each
 from monai_phiseg.engines.teacher import PresenceTeacher
 from monai_phiseg.errors import InputError
+from monai_phiseg.io.digests import digest
 from monai_phiseg.metrics import compute_ged
 from monai_phiseg.networks import matched_one_level
 from monai_phiseg.networks.base import presence_score
@@ -118,6 +119,11 @@ api.train({str(phantoms)!r}, {str(tmp_path / "broken")!r}, device="cpu", **{sett
     assert torch.load(tmp_path / "broken/training/checkpoint.pt", weights_only=True)["epoch"] == 2
     resumed, unbroken = (api.train(phantoms, tmp_path / name, device="cpu", **settings) for name in ("broken", "whole"))
     torch.testing.assert_close(weights(resumed), weights(unbroken), atol=0, rtol=0)
+
+
+def test_the_template_is_the_one_that_released_checkpoints_were_begun_with():
+    """A run resumes only if all its settings are the same. Put a new one in the plan, or migrate `run.json`."""
+    assert digest(template("train")) == "1ec5672cdf2abb33"
 
 
 def test_a_full_disk_leaves_the_last_checkpoint(phantoms, tmp_path, monkeypatch):

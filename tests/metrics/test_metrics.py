@@ -128,9 +128,9 @@ def test_handlers_average_over_uneven_batches():
     [
         (lambda m: compute_ged(torch.randn(1, 2, 2, 4, 4), m), "argmax"),
         (lambda m: compute_ged(m * 2, m), "num_classes"),
-        (lambda m: compute_ged(m / 2, m), "whole numbers"),
+        (lambda m: compute_ged(m / 2, m), "holds 0.5"),
         (lambda m: compute_sncc(torch.randn(1, 2, 2, 4, 4), m), "softmax"),
-        (lambda m: compute_mean_dice(255 * m[:, 0], 255 * m), "span 255"),
+        (lambda m: compute_mean_dice(255 * m[:, 0], 255 * m), "holds 255"),
         (lambda m: representative_samples(2 * m[0], 1), "num_classes"),
         (lambda m: SummariseSamples()(2 * m[0]), "num_classes"),
     ],
