@@ -1,5 +1,6 @@
 """A data set as a list of cases, whatever form it came in."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,6 +16,9 @@ SPLIT_NAMES = {
     **dict.fromkeys(("validation", "validate", "valid", "val"), "validation"),
     **dict.fromkeys(("test", "testing", "ts"), "test"),
 }
+_UP_TO_PATIENT = re.compile(
+    r".*?(?<![a-z])(sub-[a-z\d]+|(patient|pat|subject|subj|sub|participant)[-_ ]?\d+)(?![a-z\d])", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class Case:
     split: str = ""
     point: tuple[float, ...] | None = None
     name: str = ""
+    is_patient_stated: bool = False  # by a list, rather than guessed from the names of files and folders
 
     def as_data(self) -> dict[str, Any]:
         """As MONAI's transforms take it."""
@@ -45,11 +50,14 @@ class DataSet:
             )
         names = [case.name or _name(case.images[0], self.source) for case in self.cases]
         counts, seen = Counter(names), Counter[str]()
-        spellings = {case.patient.casefold(): case.patient for case in reversed(self.cases)}
+        spellings: dict[str, str] = {}
         for index, (case, name) in enumerate(zip(self.cases, names, strict=True)):
             seen[name] += 1
             unique = name if counts[name] == 1 else f"{name}#{seen[name]}"
-            self.cases[index] = replace(case, name=unique, patient=spellings[case.patient.casefold()] or name)
+            is_stated = bool(case.patient) and not self.source.is_dir()
+            patient = case.patient if is_stated else _patient_in(case.patient or name)
+            patient = spellings.setdefault(patient.casefold(), patient)
+            self.cases[index] = replace(case, name=unique, patient=patient, is_patient_stated=is_stated)
 
     def split(self, name: str) -> list[Case]:
         return [case for case in self.cases if case.split == name]
@@ -62,6 +70,11 @@ def stem(path: Path) -> str:
 def resolve(text: str, root: Path) -> Path:
     """A path from a list that lies in `root`. Lists written on Windows use backslashes."""
     return root / text.strip().replace("\\", "/")
+
+
+def _patient_in(name: str) -> str:
+    """patient007_frame01 and sub-07_ses-2 say whose they are."""
+    return found[0] if (found := _UP_TO_PATIENT.match(name)) else name
 
 
 def _name(image: Path, source: Path) -> str:

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from monai_phiseg.data.cases import Case
 from monai_phiseg.errors import InputError
 from monai_phiseg.io import ANY_CHANNELS, Volume, read_channels
-from monai_phiseg.io.digests import voxel_digest
+from monai_phiseg.io.digests import digest, voxel_digest
 from monai_phiseg.metrics.functional import mean_within, pairwise_iou
 from monai_phiseg.transforms.grid import Grid, bounding_box, source_axes
 from monai_phiseg.transforms.raters import read_mask
@@ -37,6 +37,7 @@ class Facts:
     lowest: float
     slices_are_scaled: bool  # each from 0 to 255
     digest: str
+    identifiers: set[str]  # digests of the patient and the study that a DICOM header names
     thumbnail: np.ndarray | None  # of a single slice; the product of two is their correlation
     values: dict[Path, list[int]] = field(default_factory=dict)
     borders: dict[Path, int] = field(default_factory=dict)  # the commonest value along each mask's border
@@ -81,6 +82,7 @@ def examine(case: Case, channels: int | None, labels: list[int] | None, problems
         float(lowest.min()),
         bool((lowest == 0).all() and (highest == 255).all()),
         voxel_digest(volume),
+        _identifiers(volume),
         _thumbnail(image[0]),
     )
     masks = []
@@ -101,6 +103,11 @@ def examine(case: Case, channels: int | None, labels: list[int] | None, problems
         _measure(facts, masks, background, image[0], grid, upright)
         problems += _negatives(facts, masks)
     return facts
+
+
+def _identifiers(volume: Volume) -> set[str]:
+    header = volume.dicom_frames[0].header if volume.dicom_frames else {}
+    return {digest(str(value)) for key in ("PatientID", "StudyInstanceUID") if (value := header.get(key))}
 
 
 def _thumbnail(image: np.ndarray) -> np.ndarray | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -9,22 +10,23 @@ from monai_phiseg.data.cases import SPLIT_NAMES, Case, DataSet
 from monai_phiseg.data.facts import Facts
 
 MOST_COMPARED = 200  # held-out images, each with all the others
+_NAME_THEM = "list the cases in a CSV file with a patient column, so that each patient stays in one split"
 
 
 def leaks(data: DataSet, facts: list[Facts]) -> list[str]:
-    return _shared_patients(data) + (_duplicates(facts) or _scattered_slices(facts))
+    guessed = [each for each in facts if not each.case.is_patient_stated]
+    return _shared_patients(data) + (_duplicates(facts) or _shared_headers(guessed) or _scattered_slices(guessed))
 
 
 def _shared_patients(data: DataSet) -> list[str]:
-    problems = []
     splits: dict[str, dict[str, Case]] = defaultdict(dict)
     for case in data.cases:
         splits[case.patient].setdefault(case.split, case)
-    for patient, cases in splits.items():
-        if len(cases) > 1:
-            files = " and ".join(f"{case.images[0]} ({split})" for split, case in cases.items())
-            problems.append(f"{files}: the patient '{patient}' is in two splits; keep each patient in one")
-    return problems
+    return [
+        f"{_files(cases.values())}: the patient '{patient}' is in two splits; keep each patient in one"
+        for patient, cases in splits.items()
+        if len(cases) > 1
+    ]
 
 
 def _duplicates(facts: list[Facts]) -> list[str]:
@@ -38,9 +40,21 @@ def _duplicates(facts: list[Facts]) -> list[str]:
     return problems
 
 
+def _shared_headers(facts: list[Facts]) -> list[str]:
+    """An identifier that most cases have is an anonymiser's."""
+    groups = defaultdict(list)
+    for each in facts:
+        for identifier in sorted(each.identifiers):
+            groups[identifier].append(each.case)
+    for cases in groups.values():
+        if len(cases) <= len(facts) / 2 and len(splits := {case.split: case for case in cases}) > 1:
+            return [f"{_files(splits.values())}: their DICOM headers name the same patient or study; {_NAME_THEM}"]
+    return []
+
+
 def _scattered_slices(facts: list[Facts]) -> list[str]:
     """A slice or a frame looks most like the one that is numbered next to it. Unrelated images rarely do."""
-    images = [each for each in facts if each.thumbnail is not None and each.case.patient == each.case.name]
+    images = [each for each in facts if each.thumbnail is not None]
     images.sort(key=lambda each: _in_counting_order(each.case.name))
     cases = [each.case for each in images]
     held_out = [index for index, case in enumerate(cases) if case.split != "training"]
@@ -57,11 +71,11 @@ def _scattered_slices(facts: list[Facts]) -> list[str]:
     ]
     if len(pairs) < max(5, len(held_out) / 2):
         return []
-    files = " and ".join(f"{case.images[0]} ({case.split})" for case in pairs[0])
-    return [
-        f"{files}: these and many other images look like neighbouring slices or frames, yet are in two splits; "
-        "list the cases in a CSV file with a patient column"
-    ]
+    return [f"{_files(pairs[0])}: these and many others look like neighbouring slices or frames; {_NAME_THEM}"]
+
+
+def _files(cases: Iterable[Case]) -> str:
+    return " and ".join(f"{case.images[0]} ({case.split})" for case in cases)
 
 
 def _in_counting_order(name: str) -> list[int | str]:

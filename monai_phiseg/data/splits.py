@@ -31,7 +31,10 @@ def complete_split(data: DataSet, seed: int, inherited: Record = None) -> None:
         return
     patients = sorted({case.patient for case in data.split("training")}, key=lambda patient: digest([seed, patient]))
     if len(patients) < 2:
-        raise InputError(f"{data.source}: it has one training patient and no validation split; add a second patient")
+        raise InputError(
+            f"{data.source}: it has one training patient, '{patients[0]}', and no validation split; "
+            "add a second, or name the patients in a CSV file"
+        )
     count = max(1, round(HELD_OUT * len(patients)))
     splits = dict.fromkeys(patients, "training")
     if not data.split("test") and len(patients) >= LEAST_FOR_TEST:

@@ -1,6 +1,7 @@
 """No patient whom a model has learnt from is scored as held out."""
 
 import hashlib
+import itertools
 import json
 import shutil
 
@@ -14,7 +15,7 @@ from PIL import Image
 from scipy import ndimage
 
 from monai_phiseg import api
-from monai_phiseg.data import load_dataset
+from monai_phiseg.data import Case, DataSet, load_dataset
 from monai_phiseg.data.splits import cases_to_score, complete_split, split_record
 from monai_phiseg.data.survey import survey
 from monai_phiseg.errors import InputError
@@ -199,3 +200,40 @@ def test_slices_that_were_exported_as_pictures_are_not_split_one_by_one(tmp_path
     export_slices(tmp_path / "unrelated", seed, depth=0)
     for name in ("list.csv", "by_scan", "unrelated"):
         assert len(api.check(tmp_path / name, seed=seed).facts) == 48
+
+
+@pytest.mark.parametrize(
+    "form", ["patient{:03}_frame0{}", "sub-A{}_ses-{}_T1w", "Heart_Subject {}-{}", "Pat_{}.{}", "patient{}_{}"]
+)
+@pytest.mark.parametrize("layout", ["{kind}s/{name}.nii", "{name}/{kind}.nii"])
+def test_a_name_that_gives_the_patient_keeps_their_cases_together(tmp_path, form, layout):
+    owners = {form.format(patient, visit): patient for patient in range(12) for visit in (1, 2)}
+    for name, kind in itertools.product(owners, ("image", "mask")):
+        scanfiles.write_nifti(tmp_path / layout.format(name=name, kind=kind), MASK)
+    complete_split(data := load_dataset(tmp_path), seed=0)
+    assert len({case.patient for case in data.cases}) == len({(owners[c.name], c.split) for c in data.cases}) == 12
+
+
+@pytest.mark.parametrize("form", ["benign_{}", "spat1_{}", "patient{}", "sub{}", "patient1a{}"])
+def test_other_names_are_each_their_own_patient(tmp_path, form):
+    cases = [Case((tmp_path / f"{form.format(number)}.nii",), ()) for number in range(12)]
+    assert len({case.patient for case in DataSet(tmp_path, cases).cases}) == 12
+
+
+@pytest.mark.parametrize("key", ["PatientID", "StudyInstanceUID"])
+def test_scans_whose_headers_name_one_patient_are_not_split_unless_a_list_says_so(tmp_path, key):
+    def write(owners):
+        for number, owner in enumerate(owners):
+            folder = tmp_path / ("train" if number < 4 else "val") / str(number)
+            scanfiles.write_series(folder / "image", scanfiles.phantom(seed=number), **{key: f"1.2.777.{owner}"})
+            scanfiles.write_nifti(folder / "mask.nii", MASK)
+            yield f"{folder}/image,{folder}/mask.nii,p{number},{folder.parent.name}"
+
+    for owners in ([1, 1, 2, 2, 3, 3], [1] * 6):  # the last as an anonymiser leaves them
+        assert len([*write(owners)]) == len(api.check(tmp_path).facts)
+    lines = [*write([1, 1, 2, 3, 3, 4])]
+    with pytest.raises(InputError, match=r"3/image .training. and .*4/image .validation.: their DICOM") as error:
+        api.check(tmp_path)
+    assert "1.2.777" not in str(error.value)
+    (tmp_path / "list.csv").write_text("\n".join(["image,label,patient,split", *lines]))
+    assert "2 validation" in api.check(tmp_path / "list.csv").describe()
