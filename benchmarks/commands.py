@@ -15,8 +15,9 @@ import numpy as np
 import torch
 from timing import seconds, show
 
-from monai_phiseg import api
+from monai_phiseg import SamplingInferer, api
 from monai_phiseg.data import write_phantoms
+from monai_phiseg.inferers import Drawn
 
 
 def _measured(name: str, arguments: tuple, settings: dict[str, Any]) -> tuple[float, float]:
@@ -40,6 +41,18 @@ def write_ball(path: Path, shape: tuple[int, int, int], radius: float) -> None:
     array = np.random.default_rng(0).integers(-900, -800, shape, dtype="i2")
     array[squares[0] + squares[1] + squares[2] < radius**2] += 880
     nib.Nifti1Image(array, nib.affines.from_matvec(np.diag(spacing), -spacing * shape / 2)).to_filename(path)
+
+
+class NoSampling(SamplingInferer):
+    """Gives a ball within a ball, each sample a slice further on, so that only the rest of the work is timed."""
+
+    def draw(self, image: torch.Tensor, network: Any, num_samples: int, *_: Any) -> Drawn:
+        labels = torch.zeros(num_samples, *image.shape[1:], dtype=torch.uint8)
+        squares = sum(np.ix_(*(np.linspace(-1, 1, n, dtype="f4") ** 2 for n in image.shape[1:])))
+        balls = torch.from_numpy((squares < 0.25).view("u1") + (squares < 0.05))
+        for shift, sample in enumerate(labels):
+            sample[shift:] = balls[: len(balls) - shift]
+        return Drawn(labels, None)
 
 
 def commands() -> None:
@@ -83,3 +96,5 @@ def volumes() -> None:
             write_ball(folder / "scan.nii", shape, shape[0] / 6)
             arguments = folder / "scan.nii", folder / "model", folder / str(shape[0])
             command(f"predict 16 samples of a whole {shape}", "predict", *arguments, num_samples=16)
+        given = {"num_samples": 16, "overwrite": True, "inferer#_target_": "commands.NoSampling"}
+        command("the same, with given samples", "predict", *arguments, **given)
