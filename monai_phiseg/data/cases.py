@@ -42,6 +42,7 @@ class DataSet:
     cases: list[Case]
     class_names: dict[int, str] = field(default_factory=dict)  # by label value, where the data set declares them
     modality: str | None = None
+    lists_raters: bool = False  # rather than leaving them to be guessed from files or columns
 
     def __post_init__(self) -> None:
         if not self.cases:

@@ -30,7 +30,7 @@ def parse_datalist(content: Any, source: Path, root: Path) -> DataSet:
         fields = [_fields(entry) for entry in entries]
         if split != "test" or any("label" in each for each in fields):  # the Decathlon's test sets have no masks
             cases += [_case(each, split, root, f"{source}, {key} case {n}") for n, each in enumerate(fields, start=1)]
-    return DataSet(source, cases, *declarations(content))
+    return DataSet(source, cases, *declarations(content), lists_raters=True)
 
 
 def declarations(content: dict[str, Any]) -> tuple[dict[int, str], str | None]:

@@ -106,8 +106,8 @@ def examine(case: Case, channels: int | None, labels: list[int] | None, problems
 
 
 def _identifiers(volume: Volume) -> set[str]:
-    header = volume.dicom_frames[0].header if volume.dicom_frames else {}
-    return {digest(str(value)) for key in ("PatientID", "StudyInstanceUID") if (value := header.get(key))}
+    values = (frame.header.get(key) for frame in volume.dicom_frames[:1] for key in ("PatientID", "StudyInstanceUID"))
+    return {digest(str(value)) for value in values if value}
 
 
 def _thumbnail(image: np.ndarray) -> np.ndarray | None:
