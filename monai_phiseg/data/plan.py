@@ -162,11 +162,15 @@ class Planner:
         return patch.astype(int).tolist()
 
     def strides(self) -> list[list[int]]:
-        """Halve the axes that have voxels to spare, thick ones only once the others have caught up."""
+        """Halve the axes that have voxels to spare, thick ones only once the others have caught up.
+
+        Where the user has given the network's `channels`, there is one stride between each two of them.
+        """
         size, voxel = np.array(self.plan["patch_size"]), self._voxel()[: len(self.plan["patch_size"])]
         strides: list[list[int]] = []
-        while (size >= 4).any() and len(strides) < 6:
-            stride = 1 + ((size >= 4) & (voxel < 2 * voxel[size >= 4].min()))
+        channels = self.plan.get("channels")
+        while len(strides) < len(channels) - 1 if channels else (size >= 4).any() and len(strides) < 6:
+            stride = 1 + ((size >= 4) & (voxel < 2 * voxel[size >= 4].min(initial=np.inf)))
             size, voxel = -(-size // stride), voxel * stride
             strides.append(stride.tolist())
         return strides

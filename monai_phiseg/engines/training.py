@@ -122,8 +122,11 @@ def _earlier_run(folder: Path, asked: dict[str, Any], overwrite: bool) -> dict[s
     work = folder / WORK
     run = read_record(work / "run.json") if (work / "run.json").exists() else None
     is_same = run and all(run.get(key, value) == value for key, value in asked.items())  # not every record has a start
-    if run and is_same and (not run["finished"] or ((folder / METADATA).exists() and not overwrite)):
-        return run
+    if run and is_same:
+        if run["finished"] and (folder / METADATA).exists() and not overwrite:
+            return run
+        if not run["finished"] and ((work / "checkpoint.pt").exists() or not overwrite):
+            return run
     if work.exists() and not run and any(work.iterdir()):
         raise InputError(f"{work}: it is in the way, and is no earlier training; choose another output folder")
     in_the_way = [
@@ -139,6 +142,8 @@ def _plan(parser: ConfigParser, found: Survey) -> dict[str, Any]:
         key: parser[key] if key == "intensity" else parser.get_parsed_content(key)
         for key in (*Planner.STEPS, "needs_point")
     }
+    if isinstance(parser["network_def"], dict) and "channels" in parser["network_def"]:
+        settings["channels"] = parser.get_parsed_content("network_def#channels")
     planner = Planner(
         found, as_json(settings), torch.device(parser.get_parsed_content("device")), distributed.world_size()
     )

@@ -126,6 +126,21 @@ def test_the_template_is_the_one_that_released_checkpoints_were_begun_with():
     assert digest(template("train")) == "1ec5672cdf2abb33"
 
 
+@pytest.mark.parametrize(("levels", "strides"), [(2, [2]), (4, [2, 2, 2]), (7, [2, 2, 2, 1, 1, 1])])
+def test_the_plan_has_strides_for_as_many_levels_as_the_user_gives_channels(phantoms, tmp_path, levels, strides):
+    model = api.train(phantoms, tmp_path, **QUICK, **{"network_def#channels": [16] * levels})
+    assert read_config(model / "training/plan.yaml")["strides"] == [[step] * 2 for step in strides]
+    assert len(api.load_model(model).network.prior.encoder) == levels
+
+
+def test_overwrite_plans_anew_where_a_run_left_nothing_to_resume(phantoms, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="strides"):
+        patch.setattr("monai_phiseg.data.plan.Planner.strides", lambda _: [2])
+        api.train(phantoms, tmp_path, **QUICK, **{"network_def#channels": [16] * 3})
+    api.train(phantoms, tmp_path, **QUICK, **{"network_def#channels": [16] * 3}, overwrite=True)
+    assert read_config(tmp_path / "training/plan.yaml")["strides"] == [[2, 2]] * 2
+
+
 def test_a_full_disk_leaves_the_last_checkpoint(phantoms, tmp_path, monkeypatch):
     write, room = Path.write_bytes, iter([True, False])
 
