@@ -1,10 +1,8 @@
-"""A bundle's config while it runs: checked for settings that nothing reads, and completed from a trained model."""
+"""A bundle's config while it runs: what it refers to, and its completion from a trained model."""
 
 import copy
-import difflib
 import inspect
 import json
-import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -19,15 +17,6 @@ from monai_phiseg.io.records import as_json
 
 # Everything that these refer to, directly or not, defines a trained model.
 MODEL_ROOTS = ("network_def", "preprocessing", "inferer", "postprocessing", "class_names", "modality")
-# MONAI's own entry points, and what its experiment tracking adds.
-_MONAI_KEYS = {"_meta_", "initialize", "run", "finalize", "imports", "save_execute_config", "displayable_configs"}
-_COUNTS = ("epochs", "steps_per_epoch", "batch_size", "val_interval", "num_samples", "val_samples", "interval_samples")
-_CHOICES = {
-    "spatial_dims": (2, 3),
-    **dict.fromkeys(
-        ("overwrite", "levels", "presence", "fit_to_patch", "one_object", "needs_point", "one_rater"), (False, True)
-    ),
-}
 
 
 def running_workflow() -> ConfigWorkflow:
@@ -85,7 +74,7 @@ def model_digest(config: dict[str, Any]) -> str:
 def adopt_model(config: dict[str, Any], root: Path, defaults: dict[str, Any]) -> None:
     """Take a trained bundle's definition of the model, wherever `config` has not been changed from `defaults`."""
     for key, value in model_settings(read_config(root / "configs" / "inference.yaml")).items():
-        if key not in config or (key in defaults and _normal(config[key]) == _normal(defaults[key])):
+        if key not in config or (key in defaults and as_text(config[key]) == as_text(defaults[key])):
             config[key] = copy.deepcopy(value)
         elif lacks_architecture(config[key]) and isinstance(value, dict) and "architecture" in value:
             config[key]["architecture"] = value["architecture"]  # changing another argument does not give it up
@@ -97,56 +86,8 @@ def lacks_architecture(definition: Any) -> bool:
     return is_phiseg and "architecture" not in definition
 
 
-def _normal(value: Any) -> str:
+def as_text(value: Any) -> str:
     return repr(value).replace("#", "::")
-
-
-def check_settings(config: dict[str, Any], known: dict[str, Any]) -> None:
-    """Refuse a setting that is neither in `known` nor referred to from there, and values that cannot be meant."""
-    read = {*reachable(config, [*known, *_MONAI_KEYS])}
-    unread = [(key, [*known]) for key in config if key not in read]
-    for section in ("train", "validate"):
-        used = [*known.get(section, ()), *_sections(config, section)]
-        unread += [
-            (f"{section}#{key}", [f"{section}#{name}" for name in used])
-            for key in config.get(section, ())
-            if key not in used
-        ]
-    for key, choices in unread:
-        close = difflib.get_close_matches(str(key), choices, n=1)
-        raise InputError(
-            f"nothing reads the setting '{key}'; " + (f"did you mean '{close[0]}'?" if close else "remove it")
-        )
-    for key, value in config.items():
-        if value is None or (isinstance(value, str) and value.startswith(("$", "@"))):
-            continue
-        if key in (*_COUNTS, "seed") and (type(value) is not int or value < int(key != "seed")):
-            raise InputError(f"{key} is {value!r}; use a whole number from {int(key != 'seed')} up")
-        if key in _CHOICES and value not in _CHOICES[key]:
-            raise InputError(f"{key} is {value!r}; use {' or '.join(map(str, _CHOICES[key]))}")
-        if key in ("patch_size", "crop_size") and not _is_size(value, (2, 3) if key == "patch_size" else (0, 2)):
-            raise InputError(f"{key} is {value!r}; use a list with a number of voxels per axis")
-        if key in ("learning_rate", "memory_gb"):
-            config[key] = _number(key, value)
-
-
-def _is_size(value: Any, lengths: tuple[int, ...]) -> bool:
-    return isinstance(value, list | tuple) and len(value) in lengths and all(type(n) is int and n > 0 for n in value)
-
-
-def _sections(config: dict[str, Any], section: str) -> list[str]:
-    text = _normal(config)
-    return [key for key in config.get(section, ()) if f"@{section}::{key}" in text]
-
-
-def _number(key: str, value: Any) -> float:
-    try:
-        number = float(value)  # YAML reads 1e-3 as text
-    except TypeError, ValueError:
-        number = math.nan
-    if not number >= 0:
-        raise InputError(f"{key} is {value!r}; use a number from 0 up")
-    return number
 
 
 def to_yaml(config: dict[str, Any]) -> str:

@@ -11,13 +11,13 @@ from monai_phiseg import distributed
 from monai_phiseg.engines import training
 from monai_phiseg.engines.config import (
     adopt_model,
-    check_settings,
     model_digest,
     read_config,
     running_workflow,
     template,
 )
 from monai_phiseg.engines.model import find_model
+from monai_phiseg.engines.settings import check_settings
 from monai_phiseg.errors import InputError, input_error, unwrapped
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from math import prod
 
-from monai.utils import ensure_tuple_rep
+import numpy as np
 
 from monai_phiseg.errors import InputError
 
@@ -29,9 +29,10 @@ class Pyramid:
             raise InputError(f"{len(channels)} levels of channels need {len(channels) - 1} strides, not {len(strides)}")
         if not 1 <= latent_levels <= len(channels):
             raise InputError(f"latent_levels is {latent_levels}; use 1 to {len(channels)}, the number of levels")
-        self.dims = dims
         self.channels = [max(2, round(count * width)) for count in channels]
-        self.strides = [list(ensure_tuple_rep(stride, dims)) for stride in strides]
+        self.dims, self.strides = dims, [list(each) if np.iterable(each) else [each] * dims for each in strides]
+        if any(len(each) != dims for each in self.strides):
+            raise InputError(f"strides is {strides}; give each level one number, or one for each of {dims} axes")
         self.coarsest = len(channels) - 1
         self.finest_latent = len(channels) - latent_levels
 

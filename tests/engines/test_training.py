@@ -223,6 +223,13 @@ def test_a_misspelt_override_fails_under_monai_bundle_run(phantoms, tmp_path):
         ("loss#level_weights: papre", "papre"),
         ("labels: [0, 1]", "label value 2"),
         ("batch_size: 0", "batch_size"),
+        *((f"labels: {value}", "labels is") for value in (3, [0], [0, 1, 1, 2], ["0", "1", "2"])),
+        *((f"spacing: {value}", "spacing is") for value in (2, [0, 0], [1] * 4, [[1, "a"]], {"mm": 1})),
+        *((f"flip_axes: {value}", "flip_axes is") for value in (0, [5], ["x"])),
+        *((f"axcodes: {value}", "axcodes is") for value in ("XYZ", "LRS", "LP")),
+        ("class_names: [background, cup, cup]", "a different one"),
+        ("intensity: lung", "a transform"),
+        ("strides: [[2, 2, 1]]", "each of 2 axes"),
         ("patch_size: [16]", "patch_size"),
         ("device: cuda:99", "cuda:99"),
         ("a: [", "not a valid"),
@@ -232,6 +239,13 @@ def test_a_bad_setting_is_named(phantoms, tmp_path, capsys, override, words):
     (tmp_path / "mine.yaml").write_text(override)
     assert cli.main(["train", str(phantoms), "-o", str(tmp_path / "out"), "--config", str(tmp_path / "mine.yaml")]) == 1
     assert words in capsys.readouterr().err.splitlines()[0]
+
+
+@pytest.mark.parametrize(("typed", "meant"), [("ct", "CT"), ("mri", "MR"), ("PET", "PT")])
+def test_a_modality_is_what_dicom_calls_it(phantoms, tmp_path, typed, meant):
+    model = api.train(phantoms, tmp_path, **QUICK, modality=typed)
+    assert api.load_model(model).modality == meant
+    assert ("CTWindow" in (model / "training/plan.yaml").read_text()) == (meant == "CT")
 
 
 def test_nothing_is_written_into_the_package(phantoms):

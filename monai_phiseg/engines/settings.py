@@ -1,0 +1,119 @@
+"""Refusing the settings that nothing reads, and the values that cannot be meant."""
+
+import difflib
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from monai_phiseg.engines.config import as_text, reachable
+from monai_phiseg.errors import InputError
+
+# MONAI's own entry points, and what its experiment tracking adds.
+_MONAI_KEYS = {"_meta_", "initialize", "run", "finalize", "imports", "save_execute_config", "displayable_configs"}
+_COUNTS = ("epochs", "steps_per_epoch", "batch_size", "val_interval", "num_samples", "val_samples", "interval_samples")
+_SWITCHES = ("overwrite", "levels", "presence", "fit_to_patch", "one_object", "needs_point", "one_rater")
+_DICOM_MODALITIES = {"MRI": "MR", "PET": "PT"}
+
+type Rules = dict[str, tuple[Callable[[Any], Any], str]]  # a test, and what to use if it fails
+_RULES: Rules = {
+    **dict.fromkeys(_COUNTS, (lambda value: _is_whole(value, 1), "a whole number from 1 up")),
+    **dict.fromkeys(_SWITCHES, (lambda value: value in (False, True), "False or True")),
+    "seed": (lambda value: _is_whole(value, 0), "a whole number from 0 up"),
+    "spatial_dims": (lambda value: value in (2, 3), "2 or 3"),
+    "patch_size": (lambda value: _is_size(value, (2, 3)), "a list with a number of voxels per axis"),
+    "crop_size": (lambda value: _is_size(value, (0, 2)), "a list with a number of voxels per axis"),
+}
+# A model that has been trained with other values still runs.
+_TRAINING_RULES: Rules = {
+    "labels": (
+        lambda value: _all(value, _is_whole) and len(set(value)) == len(value) > 1,
+        "a list with each class's value in the masks, background first, such as [0, 1]",
+    ),
+    "class_names": (lambda value: isinstance(value, list | tuple), "a list with a name for each of the labels"),
+    "flip_axes": (lambda value: _all(value, lambda axis: axis in (0, 1, 2)), "a list of the axes 0, 1 and 2, or []"),
+    "axcodes": (
+        lambda value: sorted("LRPASI".find(code) // 2 for code in str(value)) == [0, 1, 2],
+        "one letter for each axis, such as LPS or RAS",
+    ),
+    "spacing": (
+        lambda value: _all([*value.values()] if isinstance(value, dict) else [value], _is_spacing),
+        "a list with, per axis, a size in mm, [smallest, largest] or null",
+    ),
+    "intensity": (
+        lambda value: isinstance(value, dict) or callable(value),
+        "a transform, as in configs/ct.yaml",
+    ),
+}
+
+
+def check_settings(config: dict[str, Any], known: dict[str, Any]) -> None:
+    """`known` is the template. Numbers and modalities are put into their usual form."""
+    _refuse_unread(config, known)
+    rules = _RULES | (_TRAINING_RULES if "train" in known else {})
+    for key, value in config.items():
+        if value is None or _is_computed(value):
+            continue
+        if key in rules and not rules[key][0](value):
+            raise InputError(f"{key} is {value!r}; use {rules[key][1]}")
+        if key in ("learning_rate", "memory_gb"):
+            config[key] = _number(key, value)
+        if key == "modality" and value:
+            config[key] = _DICOM_MODALITIES.get(name := str(value).upper(), name)
+
+
+def _refuse_unread(config: dict[str, Any], known: dict[str, Any]) -> None:
+    """A setting that is neither in `known` nor referred to from there."""
+    read = {*reachable(config, [*known, *_MONAI_KEYS])}
+    unread = [(key, [*known]) for key in config if key not in read]
+    for section in ("train", "validate"):
+        used = [*known.get(section, ()), *_sections(config, section)]
+        unread += [
+            (f"{section}#{key}", [f"{section}#{name}" for name in used])
+            for key in config.get(section, ())
+            if key not in used
+        ]
+    for key, choices in unread:
+        close = difflib.get_close_matches(str(key), choices, n=1)
+        raise InputError(
+            f"nothing reads the setting '{key}'; " + (f"did you mean '{close[0]}'?" if close else "remove it")
+        )
+
+
+def _sections(config: dict[str, Any], section: str) -> list[str]:
+    text = as_text(config)
+    return [key for key in config.get(section, ()) if f"@{section}::{key}" in text]
+
+
+def _number(key: str, value: Any) -> float:
+    try:
+        number = float(value)  # YAML reads 1e-3 as text
+    except TypeError, ValueError:
+        number = math.nan
+    if not number >= 0:
+        raise InputError(f"{key} is {value!r}; use a number from 0 up")
+    return number
+
+
+def _is_computed(value: Any) -> bool:
+    return isinstance(value, str) and value.startswith(("$", "@", "%"))
+
+
+def _all(values: Any, test: Callable[[Any], bool]) -> bool:
+    return isinstance(values, list | tuple) and all(_is_computed(each) or test(each) for each in values)
+
+
+def _is_whole(value: Any, least: float = -math.inf) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool) and bool(value >= least)
+
+
+def _is_size(value: Any, lengths: tuple[int, ...]) -> bool:
+    return _all(value, lambda length: _is_whole(length, 1)) and len(value) in lengths
+
+
+def _is_spacing(value: Any) -> bool:
+    def is_length(each: Any) -> bool:
+        return isinstance(each, int | float | np.number) and bool(each > 0)
+
+    return _all(value, lambda each: each is None or is_length(each) or _all(each, is_length)) and len(value) <= 3
