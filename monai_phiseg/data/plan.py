@@ -66,9 +66,6 @@ class Planner:
             self.plan.get("needs_point") and not self.plan["crop_size"]
         ):
             raise InputError("a model that outlines what it is pointed at needs a crop_size, and spatial_dims 2")
-        names, labels = self.plan["class_names"], self.plan["labels"]
-        if not len(names) == 1 + len(set(map(str, names[1:]))) == len(labels):  # results are filed by name
-            raise InputError(f"class_names is {names}; give a different one for each of the labels {labels}")
         self._check_scans()
         return {name: self.plan[name] for name in self.STEPS}
 

@@ -12,7 +12,7 @@ from monai_phiseg.analysis.intervals import Measured
 from monai_phiseg.analysis.measurements import measure, slice_axis
 from monai_phiseg.analysis.representatives import disagreement
 from monai_phiseg.data import Case
-from monai_phiseg.errors import unwrapped
+from monai_phiseg.errors import InputError, unwrapped
 from monai_phiseg.inferers import Drawn, SamplingInferer
 from monai_phiseg.io import Volume, as_meta_tensor, read_channels
 from monai_phiseg.io.volume import check_modality
@@ -49,6 +49,7 @@ class Segmenter:
 
     Args:
         labels: the user's value for each class.
+        class_names: a name that several classes share gains their labels.
         modality: scans that state another one are refused. Empty means any.
     """
 
@@ -65,7 +66,13 @@ class Segmenter:
         self.network, self.inferer, self.postprocessing = network, inferer, postprocessing
         # Files are read here, since writing results needs more of their headers than a MetaTensor keeps.
         self.preprocessing = Compose([step for step in preprocessing.transforms if not isinstance(step, LoadImaged)])
-        self.labels, self.class_names, self.modality = list(labels), list(class_names), modality
+        if len(class_names) != len(labels):
+            raise InputError(f"class_names is {class_names}; give one for each of the labels {labels}")
+        self.labels, self.modality = list(labels), modality
+        self.class_names = [  # results are filed by name
+            f"{name}_{label}" if class_names[1:].count(name) > 1 else name
+            for name, label in zip(class_names, labels, strict=True)
+        ]
 
     def sample(self, source: Any, point: Any = None, num_samples: int = 32, seed: int = 0) -> Tensor:
         """[N, X, Y, Z] class indices on the scan's own grid, as `predict` writes them."""

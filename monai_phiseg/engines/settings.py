@@ -21,6 +21,10 @@ _RULES: Rules = {
     **dict.fromkeys(_COUNTS, (lambda value: _is_whole(value, 1), "a whole number from 1 up")),
     **dict.fromkeys(_SWITCHES, (lambda value: value in (False, True), "False or True")),
     "seed": (lambda value: _is_whole(value, 0), "a whole number from 0 up"),
+    "temperature": (
+        lambda value: _is_number(value) or _all(value, _is_number),
+        "a number, or a list with one per latent level",
+    ),
     "spatial_dims": (lambda value: value in (2, 3), "2 or 3"),
     "patch_size": (lambda value: _is_size(value, (2, 3)), "a list with a number of voxels per axis"),
     "crop_size": (lambda value: _is_size(value, (0, 2)), "a list with a number of voxels per axis"),
@@ -30,6 +34,12 @@ _TRAINING_RULES: Rules = {
     "labels": (
         lambda value: _all(value, _is_whole) and len(set(value)) == len(value) > 1,
         "a list with each class's value in the masks, background first, such as [0, 1]",
+    ),
+    "in_channels": _RULES["epochs"],
+    "quarter_turns": _RULES["presence"],
+    "strides": (
+        lambda value: _all(value, lambda each: _is_whole(each, 1) or _is_size(each, (2, 3))),
+        "a list with, per level, a whole number from 1 up or one per axis",
     ),
     "class_names": (lambda value: isinstance(value, list | tuple), "a list with a name for each of the labels"),
     "flip_axes": (lambda value: _all(value, lambda axis: axis in (0, 1, 2)), "a list of the axes 0, 1 and 2, or []"),
@@ -108,12 +118,16 @@ def _is_whole(value: Any, least: float = -math.inf) -> bool:
     return isinstance(value, int | np.integer) and not isinstance(value, bool) and bool(value >= least)
 
 
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float | np.number) and math.isfinite(value)
+
+
 def _is_size(value: Any, lengths: tuple[int, ...]) -> bool:
     return _all(value, lambda length: _is_whole(length, 1)) and len(value) in lengths
 
 
 def _is_spacing(value: Any) -> bool:
     def is_length(each: Any) -> bool:
-        return isinstance(each, int | float | np.number) and bool(each > 0)
+        return _is_number(each) and bool(each > 0)
 
     return _all(value, lambda each: each is None or is_length(each) or _all(each, is_length)) and len(value) <= 3

@@ -227,7 +227,10 @@ def test_a_misspelt_override_fails_under_monai_bundle_run(phantoms, tmp_path):
         *((f"spacing: {value}", "spacing is") for value in (2, [0, 0], [1] * 4, [[1, "a"]], {"mm": 1})),
         *((f"flip_axes: {value}", "flip_axes is") for value in (0, [5], ["x"])),
         *((f"axcodes: {value}", "axcodes is") for value in ("XYZ", "LRS", "LP")),
-        ("class_names: [background, cup, cup]", "a different one"),
+        *((f"temperature: {value}", "temperature is") for value in ("hot", ".nan", "[1, .inf]")),
+        ("class_names: [background, cup]", "one for each"),
+        ("quarter_turns: never", "False or True"),
+        ("strides: [0, 2]", "strides is"),
         ("intensity: lung", "a transform"),
         ("strides: [[2, 2, 1]]", "each of 2 axes"),
         ("patch_size: [16]", "patch_size"),
@@ -246,6 +249,13 @@ def test_a_modality_is_what_dicom_calls_it(phantoms, tmp_path, typed, meant):
     model = api.train(phantoms, tmp_path, **QUICK, modality=typed)
     assert api.load_model(model).modality == meant
     assert ("CTWindow" in (model / "training/plan.yaml").read_text()) == (meant == "CT")
+
+
+def test_two_classes_of_one_name_both_keep_their_measurements(phantoms, tmp_path):
+    settings = QUICK | {"epochs": np.int64(1), "class_names": ["background", "lung", "lung"]}
+    model = api.train(phantoms, tmp_path / "model", **settings)
+    summary = api.predict(phantoms.parent / "test_000/image.nii.gz", model, tmp_path / "out", num_samples=2)
+    assert {"lung_1_volume", "lung_2_volume"} <= rows(summary)[0].keys()
 
 
 def test_nothing_is_written_into_the_package(phantoms):
