@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,11 @@ PATCH_VOXELS = {("cpu", 2): 128**2, ("cpu", 3): 48**3, ("cuda", 2): 256**2, ("cu
 BATCH_VOXELS = {"cpu": 2**17, "cuda": 2**21}
 LONGEST_SECONDS = {"cpu": 15 * 60, "cuda": 4 * 3600}
 FLOPS = {"cuda": 30e12, torch.bfloat16: 110e9, torch.float32: 45e9}  # sustained in training; per thread on the CPU
+
+
+def check_class_names(names: Sequence[str], labels: Sequence[int]) -> None:
+    if len(names) != len(labels):
+        raise InputError(f"class_names is {names}; give one for each of the labels {labels}")
 
 
 class Planner:
@@ -66,6 +71,7 @@ class Planner:
             self.plan.get("needs_point") and not self.plan["crop_size"]
         ):
             raise InputError("a model that outlines what it is pointed at needs a crop_size, and spatial_dims 2")
+        check_class_names(self.plan["class_names"], self.plan["labels"])
         self._check_scans()
         return {name: self.plan[name] for name in self.STEPS}
 

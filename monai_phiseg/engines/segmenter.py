@@ -12,7 +12,8 @@ from monai_phiseg.analysis.intervals import Measured
 from monai_phiseg.analysis.measurements import measure, slice_axis
 from monai_phiseg.analysis.representatives import disagreement
 from monai_phiseg.data import Case
-from monai_phiseg.errors import InputError, unwrapped
+from monai_phiseg.data.plan import check_class_names
+from monai_phiseg.errors import unwrapped
 from monai_phiseg.inferers import Drawn, SamplingInferer
 from monai_phiseg.io import Volume, as_meta_tensor, read_channels
 from monai_phiseg.io.volume import check_modality
@@ -66,8 +67,7 @@ class Segmenter:
         self.network, self.inferer, self.postprocessing = network, inferer, postprocessing
         # Files are read here, since writing results needs more of their headers than a MetaTensor keeps.
         self.preprocessing = Compose([step for step in preprocessing.transforms if not isinstance(step, LoadImaged)])
-        if len(class_names) != len(labels):
-            raise InputError(f"class_names is {class_names}; give one for each of the labels {labels}")
+        check_class_names(class_names, labels)
         self.labels, self.modality = list(labels), modality
         self.class_names = [  # results are filed by name
             f"{name}_{label}" if class_names[1:].count(name) > 1 else name

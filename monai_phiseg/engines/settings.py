@@ -18,9 +18,9 @@ _DICOM_MODALITIES = {"MRI": "MR", "PET": "PT"}
 
 type Rules = dict[str, tuple[Callable[[Any], Any], str]]  # a test, and what to use if it fails
 _RULES: Rules = {
-    **dict.fromkeys(_COUNTS, (lambda value: _is_whole(value, 1), "a whole number from 1 up")),
+    **dict.fromkeys(_COUNTS, (lambda value: type(value) is int and value >= 1, "a whole number from 1 up")),
     **dict.fromkeys(_SWITCHES, (lambda value: value in (False, True), "False or True")),
-    "seed": (lambda value: _is_whole(value, 0), "a whole number from 0 up"),
+    "seed": (lambda value: type(value) is int and value >= 0, "a whole number from 0 up"),
     "temperature": (
         lambda value: _is_number(value) or _all(value, _is_number),
         "a number, or a list with one per latent level",
@@ -35,7 +35,7 @@ _TRAINING_RULES: Rules = {
         lambda value: _all(value, _is_whole) and len(set(value)) == len(value) > 1,
         "a list with each class's value in the masks, background first, such as [0, 1]",
     ),
-    "in_channels": _RULES["epochs"],
+    "in_channels": (lambda value: _is_whole(value, 1), "a whole number from 1 up"),
     "quarter_turns": _RULES["presence"],
     "strides": (
         lambda value: _all(value, lambda each: _is_whole(each, 1) or _is_size(each, (2, 3))),

@@ -158,8 +158,7 @@ def _plan(parser: ConfigParser, found: Survey) -> dict[str, Any]:
     epochs = epochs or planner.epochs(
         parser.get_parsed_content("network"), parser.get_parsed_content("loss").energy_samples
     )
-    interval = parser.get_parsed_content("val_interval") or -(-epochs // 4)
-    return plan | as_json({"epochs": epochs, "val_interval": interval})
+    return plan | {"epochs": epochs, "val_interval": parser.get_parsed_content("val_interval") or -(-epochs // 4)}
 
 
 def _portable(config: dict[str, Any]) -> dict[str, Any]:

@@ -252,10 +252,19 @@ def test_a_modality_is_what_dicom_calls_it(phantoms, tmp_path, typed, meant):
 
 
 def test_two_classes_of_one_name_both_keep_their_measurements(phantoms, tmp_path):
-    settings = QUICK | {"epochs": np.int64(1), "class_names": ["background", "lung", "lung"]}
+    settings = QUICK | {"class_names": ["background", "lung", "lung"]}
     model = api.train(phantoms, tmp_path / "model", **settings)
     summary = api.predict(phantoms.parent / "test_000/image.nii.gz", model, tmp_path / "out", num_samples=2)
     assert {"lung_1_volume", "lung_2_volume"} <= rows(summary)[0].keys()
+
+
+def test_a_refused_setting_leaves_the_run_that_it_would_overwrite(phantoms, tmp_path):
+    model = api.train(phantoms, tmp_path, **QUICK)
+    before = sorted(model.rglob("*"))
+    for name, value in (("class_names", ["background"]), ("seed", np.int64(1))):
+        with pytest.raises(InputError, match=f"{name} is"):
+            api.train(phantoms, model, **QUICK, overwrite=True, **{name: value})
+        assert sorted(model.rglob("*")) == before
 
 
 def test_nothing_is_written_into_the_package(phantoms):
