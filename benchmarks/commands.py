@@ -44,7 +44,7 @@ def write_ball(path: Path, shape: tuple[int, int, int], radius: float) -> None:
 
 
 class NoSampling(SamplingInferer):
-    """Gives a ball within a ball, each sample a slice further on, so that only the rest of the work is timed."""
+    """Gives a ball within a ball, each sample a slice further on, in place of sampling."""
 
     def draw(self, image: torch.Tensor, network: Any, num_samples: int, *_: Any) -> Drawn:
         labels = torch.zeros(num_samples, *image.shape[1:], dtype=torch.uint8)

@@ -7,6 +7,7 @@ from monai_phiseg.data.cases import SPLIT_NAMES, Case, DataSet, resolve
 from monai_phiseg.data.tables import claim_masks, kind_of, parse_point, patient_of
 from monai_phiseg.errors import InputError
 from monai_phiseg.io.records import read_json
+from monai_phiseg.io.volume import dicom_modality
 
 
 def read_datalist(path: Path, root: Path | None = None) -> DataSet:
@@ -44,7 +45,8 @@ def declarations(content: dict[str, Any]) -> tuple[dict[int, str], str | None]:
             names[int(key)] = str(value)
     given = content.get("modality") or content.get("channel_names") or {}
     kinds = {str(kind).upper() for kind in (given.values() if isinstance(given, dict) else [given])}
-    return names, {"CT": "CT", "MR": "MR", "MRI": "MR"}.get(kinds.pop()) if len(kinds) == 1 else None
+    modality = dicom_modality(kinds.pop()) if len(kinds) == 1 else None
+    return names, modality if modality in ("CT", "MR") else None
 
 
 def _fields(entry: Any) -> dict[str, list]:

@@ -94,7 +94,8 @@ def examine(case: Case, channels: int | None, labels: list[int] | None, problems
                 raise InputError(f"{path}: it holds {len(found)} different values; give a mask, saved without loss")
             facts.values[path] = found + [0] * (not mask.all())
             facts.borders[path] = _border(mask)
-            facts.solid.update(found if labels else _solid_values(mask, found))
+            if not labels:
+                facts.solid.update(_solid_values(mask, found))
             masks.append(mask)
         except InputError as error:
             problems.append(str(error))
@@ -169,10 +170,11 @@ def _measure(
     if len(areas) > 1:
         facts.overlap = bool(sum(areas.values()) > np.count_nonzero(marked))
     names = [re.sub(r"\d", "", str(path)) for path in facts.case.labels]
-    for a, b in itertools.permutations(areas, 2):
+    for a, b in itertools.combinations(areas, 2):
         if names[a] != names[b]:
             both = np.count_nonzero(each_marked[a] & each_marked[b])
             facts.shares[a, b] = float(both / areas[a]), float(both / areas[b])
+            facts.shares[b, a] = facts.shares[a, b][::-1]
     if len(masks) > 1:
         distance = 1 - pairwise_iou(torch.from_numpy(indices)[None], int(indices.max()) + 1)
         facts.agreement = 1 - float(mean_within(distance, unbiased=True))

@@ -25,6 +25,11 @@ LONGEST_SECONDS = {"cpu": 15 * 60, "cuda": 4 * 3600}
 FLOPS = {"cuda": 30e12, torch.bfloat16: 110e9, torch.float32: 45e9}  # sustained in training; per thread on the CPU
 
 
+def lps_axes(axcodes: str) -> list[int]:
+    """For each of a model's axes, its place among L, P, S; -1 for another letter."""
+    return ["LRPASI".find(code) // 2 for code in axcodes]
+
+
 def check_class_names(names: Sequence[str], labels: Sequence[int]) -> None:
     if len(names) != len(labels):
         raise InputError(f"class_names is {names}; give one for each of the labels {labels}")
@@ -243,8 +248,7 @@ class Planner:
         return "pixels" if unsized else "mm"
 
     def _order(self) -> list[int]:
-        """For each of the model's axes, its place among L, P, S."""
-        return ["LRPASI".index(code) // 2 for code in self.plan["axcodes"]]
+        return lps_axes(self.plan["axcodes"])
 
     def _per_axis(self, get: Callable[[Facts], np.ndarray]) -> np.ndarray:
         return np.array([get(each) for each in self.facts])[:, self._order()]

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from monai_phiseg.data.plan import lps_axes
 from monai_phiseg.engines.config import as_text, reachable
 from monai_phiseg.errors import InputError
+from monai_phiseg.io.volume import dicom_modality
 
 # MONAI's own entry points, and what its experiment tracking adds.
 _MONAI_KEYS = {"_meta_", "initialize", "run", "finalize", "imports", "save_execute_config", "displayable_configs"}
 _COUNTS = ("epochs", "steps_per_epoch", "batch_size", "val_interval", "num_samples", "val_samples", "interval_samples")
 _SWITCHES = ("overwrite", "levels", "presence", "fit_to_patch", "one_object", "needs_point", "one_rater")
-_DICOM_MODALITIES = {"MRI": "MR", "PET": "PT"}
 
 type Rules = dict[str, tuple[Callable[[Any], Any], str]]  # a test, and what to use if it fails
 _RULES: Rules = {
@@ -44,7 +45,7 @@ _TRAINING_RULES: Rules = {
     "class_names": (lambda value: isinstance(value, list | tuple), "a list with a name for each of the labels"),
     "flip_axes": (lambda value: _all(value, lambda axis: axis in (0, 1, 2)), "a list of the axes 0, 1 and 2, or []"),
     "axcodes": (
-        lambda value: sorted("LRPASI".find(code) // 2 for code in str(value)) == [0, 1, 2],
+        lambda value: sorted(lps_axes(str(value))) == [0, 1, 2],
         "one letter for each axis, such as LPS or RAS",
     ),
     "spacing": (
@@ -70,7 +71,7 @@ def check_settings(config: dict[str, Any], known: dict[str, Any]) -> None:
         if key in ("learning_rate", "memory_gb"):
             config[key] = _number(key, value)
         if key == "modality" and value:
-            config[key] = _DICOM_MODALITIES.get(name := str(value).upper(), name)
+            config[key] = dicom_modality(value)
 
 
 def _refuse_unread(config: dict[str, Any], known: dict[str, Any]) -> None:

@@ -90,6 +90,12 @@ def check_channels(path: Path, found: int, channels: int | None, what: str = "a 
         raise refusal(path, f"{cause}, not the {channels} expected", "give an image with the channels expected")
 
 
+def dicom_modality(name: object) -> str:
+    """What DICOM calls a modality that someone has typed."""
+    upper = str(name).upper()
+    return {"MRI": "MR", "PET": "PT"}.get(upper, upper)
+
+
 def check_modality(path: Path, found: str, modality: str, fix: str) -> None:
     """Refuse a scan that states another modality than a model's. An empty one fits any."""
     if modality and found not in ("", modality):
