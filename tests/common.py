@@ -12,6 +12,7 @@ import torch
 from monai_phiseg import PHiSeg
 
 ROOT = Path(__file__).parents[1]
+TRAIN = ROOT / "bundles/phiseg/configs/train.yaml"
 # Settings for a training that takes a second.
 QUICK = {"epochs": 2, "steps_per_epoch": 2, "batch_size": 2, "val_samples": 2, "network_def#width": 0.25}
 
@@ -49,3 +50,7 @@ def python(*arguments, processes=1, **options):
 def rows(path):
     with path.open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
+
+
+def weights(model):
+    return torch.load(model / "models/model.pt", weights_only=True)
