@@ -32,6 +32,8 @@ def find_inputs(
     if point is not None:
         point = parse_point(point.split(",") if isinstance(point, str) else list(ensure_tuple(point)), "the point")
     paths = [Path(str(path)) for path in ensure_tuple(inputs)]
+    if not paths:
+        raise InputError("the list of scans is empty; name a scan, a folder of scans or a CSV file of points")
     tables = [path for path in paths if path.suffix.lower() in (".csv", ".tsv") and not path.is_dir()]
     if tables and point is not None:
         raise InputError(f"{tables[0]}: it gives each case's point; leave the other point out")

@@ -80,6 +80,11 @@ def adopt_model(config: dict[str, Any], root: Path, defaults: dict[str, Any]) ->
             config[key]["architecture"] = value["architecture"]  # changing another argument does not give it up
 
 
+def changed(config: dict[str, Any], trained: dict[str, Any]) -> dict[str, Any]:
+    """The top-level settings that are not as a trained bundle has them."""
+    return {key: value for key, value in config.items() if as_text(value) != as_text(trained.get(key))}
+
+
 def lacks_architecture(definition: Any) -> bool:
     """Whether this defines a PHiSeg, and names no architecture."""
     is_phiseg = isinstance(definition, dict) and definition.get("_target_", "").endswith(".PHiSeg")

@@ -60,6 +60,7 @@ class Progress:
 
         state, self.began = engine.state, time.monotonic()
         self.writer = SummaryWriter(str(self.log_dir), purge_step=state.iteration + 1)
+        self.writer.flush()  # its thread must not write after a failed run's folder is gone
         steps = state.max_epochs * state.epoch_length
         self.bar = tqdm(desc="training", total=steps, initial=state.iteration, unit="step", leave=False, disable=None)
 

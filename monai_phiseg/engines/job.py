@@ -11,13 +11,14 @@ from monai_phiseg import distributed
 from monai_phiseg.engines import training
 from monai_phiseg.engines.config import (
     adopt_model,
+    changed,
     model_digest,
     read_config,
     running_workflow,
     template,
 )
 from monai_phiseg.engines.model import find_model
-from monai_phiseg.engines.settings import check_settings
+from monai_phiseg.engines.settings import check_arguments, check_settings
 from monai_phiseg.errors import InputError, input_error, unwrapped
 
 
@@ -56,7 +57,7 @@ class Job:
 
 def complete(parser: ConfigParser, name: str, config_folder: Path) -> None:
     """Fill in what the config leaves to the template or to a trained model, and check it."""
-    config, defaults = parser.get(), template(name)
+    config, defaults, trained = parser.get(), template(name), {}
     if name == "train":  # multi_gpu_train.yaml may be given alone
         own = config_folder / "train.yaml"
         base = ConfigParser.load_config_file(own) if "train" not in config and own.exists() else defaults
@@ -64,9 +65,10 @@ def complete(parser: ConfigParser, name: str, config_folder: Path) -> None:
     else:
         config["bundle_root"] = find_model(str(config["bundle_root"] or config_folder.parent))
         adopt_model(config, config["bundle_root"], defaults)
-        own = config["bundle_root"] / "configs" / "inference.yaml"
-        config["model"] |= {"definition": model_digest(config), "as_trained": model_digest(read_config(own))}
-    check_settings(config, defaults)
+        trained = read_config(config["bundle_root"] / "configs" / "inference.yaml")
+        config["model"] |= {"definition": model_digest(config), "as_trained": model_digest(trained)}
+        check_arguments(parser, changed(config, trained))
+    check_settings(config, defaults, changed(config, trained))
     parser.parse()
     device = parser.get_parsed_content("device")
     try:

@@ -68,6 +68,8 @@ class Segmenter:
         # Files are read here, since writing results needs more of their headers than a MetaTensor keeps.
         self.preprocessing = Compose([step for step in preprocessing.transforms if not isinstance(step, LoadImaged)])
         check_class_names(class_names, labels)
+        voxel = torch.zeros(1, 1, *[1] * network.spatial_dims)  # refuse a temperature now, not after training
+        network.prepare_noise(voxel, 1, torch.Generator(), inferer.temperature, None)
         self.labels, self.modality = list(labels), modality
         self.class_names = [  # results are filed by name
             f"{name}_{label}" if class_names[1:].count(name) > 1 else name

@@ -1,11 +1,15 @@
 """Refusing the settings that nothing reads, and the values that cannot be meant."""
 
 import difflib
+import inspect
 import math
-from collections.abc import Callable
+import pydoc
+import re
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from monai.bundle import ConfigParser
 
 from monai_phiseg.data.plan import lps_axes
 from monai_phiseg.engines.config import as_text, reachable
@@ -17,11 +21,13 @@ _MONAI_KEYS = {"_meta_", "initialize", "run", "finalize", "imports", "save_execu
 _COUNTS = ("epochs", "steps_per_epoch", "batch_size", "val_interval", "num_samples", "val_samples", "interval_samples")
 _SWITCHES = ("overwrite", "levels", "presence", "fit_to_patch", "one_object", "needs_point", "one_rater")
 
-type Rules = dict[str, tuple[Callable[[Any], Any], str]]  # a test, and what to use if it fails
+
+type Rule = tuple[Callable[[Any], Any], str]  # a test, and what to use if it fails
+type Rules = dict[Any, Rule]
 _RULES: Rules = {
     **dict.fromkeys(_COUNTS, (lambda value: type(value) is int and value >= 1, "a whole number from 1 up")),
     **dict.fromkeys(_SWITCHES, (lambda value: value in (False, True), "False or True")),
-    "seed": (lambda value: type(value) is int and value >= 0, "a whole number from 0 up"),
+    "seed": (lambda value: type(value) is int and 0 <= value < 2**64, "a whole number from 0 up, below 2^64"),
     "temperature": (
         lambda value: _is_number(value) or _all(value, _is_number),
         "a number, or a list with one per latent level",
@@ -31,7 +37,7 @@ _RULES: Rules = {
     "crop_size": (lambda value: _is_size(value, (0, 2)), "a list with a number of voxels per axis"),
 }
 # A model that has been trained with other values still runs.
-_TRAINING_RULES: Rules = {
+_RULES_OF_NEW: Rules = {
     "labels": (
         lambda value: _all(value, _is_whole) and len(set(value)) == len(value) > 1,
         "a list with each class's value in the masks, background first, such as [0, 1]",
@@ -52,26 +58,70 @@ _TRAINING_RULES: Rules = {
         lambda value: _all([*value.values()] if isinstance(value, dict) else [value], _is_spacing),
         "a list with, per axis, a size in mm, [smallest, largest] or null",
     ),
-    "intensity": (
-        lambda value: isinstance(value, dict) or callable(value),
-        "a transform, as in configs/ct.yaml",
+    "intensity": (lambda value: _is_component(value), "a transform, as in configs/ct.yaml"),
+}
+# For the arguments of this package's components: by name, or else by type.
+_ARGUMENT_RULES: Rules = {
+    **dict.fromkeys(("max_norm", "width"), (lambda value: _is_number(value) and value > 0, "a number above 0")),
+    **dict.fromkeys(("interval_samples", "num_samples"), _RULES_OF_NEW["in_channels"]),
+    "lean": (lambda value: _is_number(value), "a number"),
+    "level_weights": (lambda value: isinstance(value, str) or _all(value, _is_number), "a name or a list of numbers"),
+    "extra": (lambda value: _is_component(value), "a loss, such as {_target_: DiceCELoss}"),
+    "temperature": _RULES["temperature"],
+    "strides": _RULES_OF_NEW["strides"],
+    bool: _RULES["presence"],
+    str: (lambda value: isinstance(value, str), "a name"),
+    float: (lambda value: value == math.inf or (_is_number(value) and value >= 0), "a number from 0 up"),
+    **dict.fromkeys((int, int | None), (lambda value: _is_whole(value, 0), "a whole number from 0 up")),
+    Sequence[int] | None: (
+        lambda value: _all(value, lambda each: _is_whole(each, 1)),
+        "a list of whole numbers from 1 up",
     ),
 }
 
 
-def check_settings(config: dict[str, Any], known: dict[str, Any]) -> None:
-    """`known` is the template. Numbers and modalities are put into their usual form."""
+def check_settings(config: dict[str, Any], known: dict[str, Any], new: Container[str]) -> None:
+    """`known` is the template, and `new` what no trained model has set. Numbers and modalities get their usual form."""
     _refuse_unread(config, known)
-    rules = _RULES | (_TRAINING_RULES if "train" in known else {})
     for key, value in config.items():
         if value is None or _is_computed(value):
             continue
-        if key in rules and not rules[key][0](value):
-            raise InputError(f"{key} is {value!r}; use {rules[key][1]}")
+        if key in _RULES and _is_exponent(value):
+            config[key] = value = float(value)
+        _check(key, value, _RULES.get(key) or (_RULES_OF_NEW.get(key) if key in new else None))
         if key in ("learning_rate", "memory_gb"):
             config[key] = _number(key, value)
         if key == "modality" and value:
             config[key] = dicom_modality(value)
+
+
+def check_arguments(parser: ConfigParser, settings: dict[str, Any]) -> None:
+    """Check the components in these settings before any is built. In every one, 1e-3 becomes a number."""
+    for path, component in _components(settings):
+        is_ours = str(component["_target_"]).startswith("monai_phiseg.")
+        target = pydoc.locate(component["_target_"]) if is_ours else None
+        parameters = inspect.signature(target).parameters if callable(target) else {}
+        for name, value in component.items():
+            if _is_exponent(value):
+                parser[f"{path}{name}"] = value = float(value)
+            if name in parameters and value is not None and not _is_computed(value):
+                _check(
+                    f"{path}{name}",
+                    value,
+                    _ARGUMENT_RULES.get(name) or _ARGUMENT_RULES.get(parameters[name].annotation),
+                )
+
+
+def _components(value: Any, path: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
+    if isinstance(value, dict) and "_target_" in value:
+        yield path, value
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value if isinstance(value, list) else ()):
+        yield from _components(item, f"{path}{key}#")
+
+
+def _check(key: str, value: Any, rule: Rule | None) -> None:
+    if rule and not rule[0](value):
+        raise InputError(f"{key} is {value!r}; use {rule[1]}")
 
 
 def _refuse_unread(config: dict[str, Any], known: dict[str, Any]) -> None:
@@ -99,12 +149,21 @@ def _sections(config: dict[str, Any], section: str) -> list[str]:
 
 def _number(key: str, value: Any) -> float:
     try:
-        number = float(value)  # YAML reads 1e-3 as text
+        number = float(value)
     except TypeError, ValueError:
         number = math.nan
     if not number >= 0:
         raise InputError(f"{key} is {value!r}; use a number from 0 up")
     return number
+
+
+def _is_exponent(value: Any) -> bool:
+    """YAML reads 1e-3 as text."""
+    return isinstance(value, str) and bool(re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+", value))
+
+
+def _is_component(value: Any) -> bool:
+    return isinstance(value, dict) or callable(value)
 
 
 def _is_computed(value: Any) -> bool:

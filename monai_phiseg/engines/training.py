@@ -2,6 +2,7 @@
 
 import copy
 import shutil
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -16,21 +17,15 @@ from monai_phiseg.data.splits import complete_split, split_record
 from monai_phiseg.data.survey import Survey, survey
 from monai_phiseg.engines import packaging
 from monai_phiseg.engines.config import adopt_model, lacks_architecture, model_digest, template, to_yaml
-from monai_phiseg.engines.model import METADATA, WEIGHTS, find_model, output_folder, split_of
+from monai_phiseg.engines.model import WEIGHTS, find_model, output_folder, split_of
+from monai_phiseg.engines.runs import RunFolder
+from monai_phiseg.engines.settings import check_arguments
+from monai_phiseg.engines.trainer import PHiSegTrainer
 from monai_phiseg.engines.weights import halved, load_weights
 from monai_phiseg.errors import InputError
 from monai_phiseg.io.digests import content_digest, digest, stamp_digest
-from monai_phiseg.io.records import (
-    FORMAT_VERSION,
-    as_json,
-    other_settings,
-    read_record,
-    write_csv,
-    write_json,
-    write_text,
-)
+from monai_phiseg.io.records import FORMAT_VERSION, as_json, write_csv, write_json, write_text
 
-WORK = "training"  # in the output folder: the plan, the split, the log, and until the end the checkpoint and cache
 _OF_THE_RUN = ("_meta_", "bundle_root", "output_dir", "overwrite", "device", "memory_gb", "cache_dir")
 _DATA_IDS = {"training": "train#dataset#data", "validation": "validate#dataset#data"}
 
@@ -67,35 +62,48 @@ def train(parser: ConfigParser) -> Path:
         "settings": digest([settings, stamp, [(case.split, case.point) for case in data.cases]]),
         "start": content_digest([start / WEIGHTS]) if start else None,
     }
-    run = distributed.gather(_earlier_run(folder, asked, config["overwrite"]) if distributed.rank() == 0 else None)[0]
+    work, is_first = RunFolder(folder), distributed.rank() == 0
+    run = distributed.gather(work.same_run(asked, config["overwrite"]) if is_first else None)[0]
     if run and run["finished"]:
         distributed.say(f"{folder} is already trained with these settings")
         return folder
 
+    check_arguments(parser, config)  # a run is known by its settings as they were typed
     found = check_data(parser, data)
     plan = run["plan"] if run else distributed.gather(_plan(parser, found))[0]
     parser.update(copy.deepcopy(plan))
-    saved = _portable(config)
     record = {"format_version": FORMAT_VERSION, **asked, "plan": plan, "finished": False}
     distributed.say(("resuming, with the plan:\n" if run else "plan:\n") + to_yaml(plan))
-    if distributed.rank() == 0 and not run:
-        shutil.rmtree(folder / WORK, ignore_errors=True)
-        write_json(folder / WORK / "run.json", record)
-        write_text(folder / WORK / "plan.yaml", to_yaml(plan))
-        columns = ("name", "patient", "split")
-        write_csv(folder / WORK / "split.csv", columns, ({key: getattr(c, key) for key in columns} for c in data.cases))
-    distributed.gather(None)
+    with ExitStack() as stack:
+        if is_first and not run:
+            stack.enter_context(work.emptied())
+            write_json(work.record, record)
+            write_text(work.path / "plan.yaml", to_yaml(plan))
+            columns = ("name", "patient", "split")
+            write_csv(work.path / "split.csv", columns, ({key: getattr(c, key) for key in columns} for c in data.cases))
+        distributed.gather(None)
+        trainer = _fit(parser, folder, data, start, {"data": found.describe(), "split": split_record(found, inherited)})
+        if is_first:
+            write_json(work.record, record | {"finished": True})
+            trainer.checkpoint.unlink()
+            shutil.rmtree(work.cache, ignore_errors=True)
+    distributed.say(f"wrote {folder}, with validation GED {trainer.best['ged']:.4f} from epoch {trainer.best['epoch']}")
+    return folder
 
+
+def _fit(parser: ConfigParser, folder: Path, data: DataSet, start: Path | None, facts: dict[str, Any]) -> PHiSegTrainer:
+    """Train, calibrate and write the bundle."""
+    saved = _portable(parser.get())
     # The cases go in as functions, so that no file's name can be taken for config syntax.
     for split, key in _DATA_IDS.items():
         parser[f"{split}_cases"] = lambda split=split: [case.as_data() for case in data.split(split)]
         parser[key] = f"$@{split}_cases()"
     parser["train#store#recipe"] = model_digest(saved)
-    torch.manual_seed(config["seed"])
+    torch.manual_seed(parser["seed"])
     network = parser.get_parsed_content("network")
     if start:
         load_weights(network, start / WEIGHTS)
-    trainer, validator = (parser.get_parsed_content(key) for key in ("train#engine", "validate#evaluator"))
+    validator, trainer = (parser.get_parsed_content(key) for key in ("validate#evaluator", "train#engine"))
     if parser.get_parsed_content("crop_size") and any(case.point for case in data.cases):
         validator.check_points()
     trainer.run()
@@ -105,36 +113,10 @@ def train(parser: ConfigParser) -> Path:
     network.load_state_dict(weights)
     if neighbours := validator.calibrate_neighbours():
         saved["neighbours"], saved["inferer"]["neighbours"] = neighbours, "@neighbours"
-    factors = validator.calibrate()
+    facts = facts | {"factors": validator.calibrate(), "device": _hardware(trainer.step.device)}
     if distributed.rank() == 0:
-        facts = {"data": found.describe(), "split": split_record(found, inherited), "factors": factors}
-        facts |= {"device": _hardware(trainer.step.device), "epochs": trainer.state.max_epochs} | trainer.best
-        packaging.write_bundle(folder, saved, weights, facts)
-        write_json(folder / WORK / "run.json", record | {"finished": True})
-        trainer.checkpoint.unlink()
-        shutil.rmtree(folder / WORK / "cache", ignore_errors=True)
-    distributed.say(f"wrote {folder}, with validation GED {trainer.best['ged']:.4f} from epoch {trainer.best['epoch']}")
-    return folder
-
-
-def _earlier_run(folder: Path, asked: dict[str, Any], overwrite: bool) -> dict[str, Any] | None:
-    """The record of a run with the same settings and data, which is to be carried on. Refuses to replace any other."""
-    work = folder / WORK
-    run = read_record(work / "run.json") if (work / "run.json").exists() else None
-    is_same = run and all(run.get(key, value) == value for key, value in asked.items())  # not every record has a start
-    if run and is_same:
-        if run["finished"] and (folder / METADATA).exists() and not overwrite:
-            return run
-        if not run["finished"] and ((work / "checkpoint.pt").exists() or not overwrite):
-            return run
-    if work.exists() and not run and any(work.iterdir()):
-        raise InputError(f"{work}: it is in the way, and is no earlier training; choose another output folder")
-    in_the_way = [
-        path for path in (*(folder / name for name in packaging.FILES[::-1]), work / "checkpoint.pt") if path.exists()
-    ]
-    if in_the_way and not overwrite:
-        raise other_settings(in_the_way[0])
-    return None
+        packaging.write_bundle(folder, saved, weights, facts | {"epochs": trainer.state.max_epochs} | trainer.best)
+    return trainer
 
 
 def _plan(parser: ConfigParser, found: Survey) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """Which weights a run keeps, and how it resumes or is replaced."""
 
 import errno
+import itertools
+import shutil
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -131,10 +133,44 @@ def test_a_model_is_not_replaced_unasked(phantoms, tmp_path):
         torch.testing.assert_close(weights(api.train(phantoms, tmp_path, **QUICK, seed=1, overwrite=True)), first)
 
 
-def test_a_refused_setting_leaves_the_run_that_it_would_overwrite(phantoms, tmp_path):
+def contents(folder):
+    return {path.relative_to(folder): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def test_a_run_that_fails_before_its_first_checkpoint_leaves_the_one_that_it_would_overwrite(phantoms, tmp_path):
     model = api.train(phantoms, tmp_path, **QUICK)
-    before = sorted(model.rglob("*"))
-    for name, value in (("class_names", ["background"]), ("seed", np.int64(1))):
-        with pytest.raises(InputError, match=f"{name} is"):
-            api.train(phantoms, model, **QUICK, overwrite=True, **{name: value})
-        assert sorted(model.rglob("*")) == before
+    before = contents(model)
+    for name, value, words in (
+        ("class_names", ["background"], "class_names is"),
+        ("seed", np.int64(1), "seed is"),
+        ("strides", [[2, 2, 1]], "strides is"),
+        ("loss#level_weights", [1] * 9, "level_weights has"),
+        ("learning_rate", 1e30, "no longer finite"),
+    ):
+        with pytest.raises(InputError, match=words):
+            api.train(phantoms, model, **QUICK, overwrite=True, memory_gb=0, **{name: value})
+        assert contents(model) == before
+    api.train(phantoms, model, **QUICK, overwrite=True, seed=1)
+    assert {path.name for path in model.iterdir()} == {"configs", "docs", "models", "training"}
+    assert len(list((model / "training/logs").iterdir())) == 1
+
+
+@pytest.mark.parametrize("steps", [0, 2])
+def test_after_a_kill_the_run_that_stays_is_the_last_with_weights(phantoms, tmp_path, monkeypatch, steps):
+    model = api.train(phantoms, tmp_path / "model", **QUICK)
+    before, compute, calls = contents(model), PHiSegLoss.compute, itertools.count()
+
+    def killed(*given, **named):
+        if next(calls) == steps:
+            shutil.copytree(model, tmp_path / "killed")  # as a kill would leave it
+        return compute(*given, **named)
+
+    monkeypatch.setattr(PHiSegLoss, "compute", killed)
+    api.train(phantoms, model, **QUICK, val_interval=1, overwrite=True)
+    left = tmp_path / "killed"
+    assert (left / "training.replaced").exists()
+    if steps:
+        torch.testing.assert_close(weights(api.train(phantoms, left, **QUICK, val_interval=1)), weights(model))
+        assert not (left / "training.replaced").exists()
+    else:
+        assert contents(api.train(phantoms, left, **QUICK)) == before

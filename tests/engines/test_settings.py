@@ -1,7 +1,8 @@
 """Settings as users type them."""
 
 import pytest
-from common import QUICK, TRAIN, flags, python, rows
+import torch
+from common import QUICK, TRAIN, flags, python, rows, weights
 
 from monai_phiseg import api, cli
 from monai_phiseg.engines.config import read_config
@@ -50,12 +51,59 @@ def test_a_misspelt_override_fails_under_monai_bundle_run(phantoms, tmp_path):
         ("patch_size: [16]", "patch_size"),
         ("device: cuda:99", "cuda:99"),
         ("a: [", "not a valid"),
+        (f"seed: {2**64}", "seed is"),
+        *(
+            (f"{name}: {value}", f"{name} is")
+            for name, value in (
+                ("network_def#channels", 16),
+                ("network_def#width", 0),
+                ("network_def#latent_levels", 1.5),
+                ("loss#energy_weight", -1),
+                ("loss#deep_supervision", "'false'"),
+                ("loss#level_weights", 2),
+                ("loss#extra", "DiceCELoss"),
+                ("train#step#max_norm", 0),
+                ("train#engine#checkpoint_seconds", "5m"),
+                ("validate#evaluator#interval_samples", 0),
+                ("validate#evaluator#lean", "some"),
+            )
+        ),
     ],
 )
 def test_a_bad_setting_is_named(phantoms, tmp_path, capsys, override, words):
     (tmp_path / "mine.yaml").write_text(override)
     assert cli.main(["train", str(phantoms), "-o", str(tmp_path / "out"), "--config", str(tmp_path / "mine.yaml")]) == 1
     assert words in capsys.readouterr().err.splitlines()[0]
+
+
+def test_a_temperature_of_the_wrong_length_is_refused_before_any_training(phantoms, tmp_path):
+    with pytest.raises(InputError, match="temperature has 9 values"):
+        api.train(phantoms, tmp_path, **QUICK, temperature=[1] * 9)
+    assert not (tmp_path / "training/logs").exists()
+
+
+def test_numbers_with_an_exponent_train_like_those_without(phantoms, tmp_path):
+    lines = "loss#elbo_weight: {}\noptimizer#weight_decay: {}\ntemperature: {}"
+    trained = []
+    for name, values in (("short", ("1e-2", "5E-1", "9e-1")), ("long", (0.01, 0.5, 0.9))):
+        (config := tmp_path / f"{name}.yaml").write_text(lines.format(*values))
+        trained.append(api.train(phantoms, tmp_path / name, [config], **QUICK))
+    torch.testing.assert_close(*map(weights, trained), atol=0, rtol=0)
+    assert read_config(trained[0] / "configs/train.yaml") == read_config(trained[1] / "configs/train.yaml")
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("class_names", "ab"), ("axcodes", "XYZ"), ("spacing", 2), ("intensity", "lung"), ("inferer#overlap", "half")],
+)
+def test_a_bad_change_to_a_trained_model_is_named(name, value):
+    with pytest.raises(InputError, match=f"{name} is"):
+        api.load_model("lung_nodule_ct", **{name: value})
+
+
+def test_an_empty_list_of_scans_is_refused(tmp_path):
+    with pytest.raises(InputError, match="list of scans is empty"):
+        api.predict([], "lung_nodule_ct", tmp_path)
 
 
 @pytest.mark.parametrize(("typed", "meant"), [("ct", "CT"), ("mri", "MR"), ("PET", "PT")])
