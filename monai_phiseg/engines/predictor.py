@@ -151,7 +151,7 @@ class Predictor:
         if volume.source_format == "dicom" and volume.oriented:
             write_seg(folder / SEG, mask.numpy(), volume, self.segmenter.class_names, self.model.identity["name"])
         report = case_report(
-            volume.array,
+            prepared.shown,
             volume.affine,
             maps["samples"].numpy(),
             mask.numpy(),

@@ -19,7 +19,7 @@ from monai_phiseg.io import Volume, as_meta_tensor, read_channels
 from monai_phiseg.io.volume import check_modality
 from monai_phiseg.networks import SamplingNetwork
 from monai_phiseg.networks.blocks import like, plain
-from monai_phiseg.transforms import KeepAtPointd, LoadRaters, SummariseSamplesd
+from monai_phiseg.transforms import AsShown, KeepAtPointd, LoadRaters, SummariseSamplesd
 from monai_phiseg.transforms.grid import Grid, as_images, bounding_box, grid_of, regrid_labels, source_axes
 from monai_phiseg.transforms.point import raters_at_point
 
@@ -34,6 +34,13 @@ class Prepared(NamedTuple):
     @property
     def grid(self) -> Grid:
         return Grid(self.volume.affine, self.volume.shape)
+
+    @property
+    def shown(self) -> np.ndarray:
+        """The file's values, turned if viewers show it as its negative."""
+        if not self.volume.negative:
+            return self.volume.array
+        return plain(AsShown()(as_meta_tensor(self.volume))).numpy().astype(self.volume.array.dtype)
 
     @property
     def model_grid(self) -> Grid:

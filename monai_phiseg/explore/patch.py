@@ -27,7 +27,7 @@ class Patch:
     def __init__(self, segmenter: Segmenter, source: Any, point: Any, seed: int) -> None:
         prepared, dims = segmenter.prepare(source, point), segmenter.network.spatial_dims
         self.volume, self.source_grid, grid = prepared.volume, prepared.grid, prepared.model_grid
-        self.point = _point(prepared)
+        self.shown, self.point = prepared.shown, _point(prepared)
         centre = _finding(segmenter, prepared, seed) if self.point is None else grid.index_of(self.point)
         self.window = list(segmenter.inferer.roi_size or [min(n, DEFAULT_SIDE[dims]) for n in grid.shape[:dims]])
         size = np.minimum([*self.window, *grid.shape[dims:]], grid.shape)
@@ -45,8 +45,8 @@ class Patch:
     def viewer(self, found: np.ndarray) -> dict[str, Any]:
         """The case report's viewer data, zoomed and windowed for what was `found` [X, Y] on the opening slice."""
         box = overlap(self.grid, self.source_grid)
-        channels = 3 if not self.volume.oriented and len(self.volume.array) == 3 else 1
-        raw = torch.from_numpy(self.volume.array[(slice(channels), *box)].astype(np.float32))
+        channels = 3 if not self.volume.oriented and len(self.shown) == 3 else 1
+        raw = torch.from_numpy(self.shown[(slice(channels), *box)].astype(np.float32))
         image = regrid(raw, self.source_grid.cropped(box), self.grid).numpy()
         mask = np.zeros(self.grid.shape, np.uint8)
         mask[..., self.opening] = found

@@ -41,8 +41,8 @@ def read_dicom(path: Path, files: Sequence[Path], channels: int | None, series: 
             )
         array = read_frames(stack.frames)
         modality = str(first.header.get("Modality") or "").strip().upper()
-        if first.header.get("PhotometricInterpretation") == "MONOCHROME1":
-            stack.notes.append("The image is MONOCHROME1: its values are as stored, and viewers show low as white.")
+        if first.negative:
+            stack.notes.append("The image is MONOCHROME1: the file stores white as low, and reports turn its values.")
 
     if stack.uneven is not None:
         array = _resample(array, stack.uneven, slices)

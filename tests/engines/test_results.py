@@ -1,6 +1,7 @@
 """Evaluation, prediction and comparison, mostly with the demo's model."""
 
 import json
+import re
 import shutil
 
 import nibabel as nib
@@ -18,6 +19,7 @@ from monai_phiseg import Sampler, api, cli
 from monai_phiseg.data import Phantom, load_dataset
 from monai_phiseg.engines.validation import case_seed
 from monai_phiseg.errors import InputError
+from monai_phiseg.explore.patch import Patch
 from monai_phiseg.io import read_scan
 from monai_phiseg.metrics import compute_ged, compute_hungarian_iou, compute_mean_dice, compute_sncc
 
@@ -236,6 +238,21 @@ def test_a_radiograph_that_is_stored_as_its_negative_gives_the_same_samples(demo
     positive = samples("positive", plane)
     assert positive.any() and not torch.equal(samples("other", 2000 - plane), positive)
     assert torch.equal(samples("negative", 2000 - plane, PhotometricInterpretation="MONOCHROME1"), positive)
+
+
+def test_a_radiograph_that_is_stored_as_its_negative_is_shown_the_same(demo, tmp_path):
+    plane, segmenter = scan()[..., :1], api.load_model(demo / "model")
+
+    def shown(name, values, **tags):
+        scanfiles.write_series(tmp_path / name, values, Modality="DX", **tags)
+        api.predict(tmp_path / name, demo / "model", tmp_path / "out", num_samples=4)
+        page = (tmp_path / "out" / name / "report.html").read_text()
+        patch = Patch(segmenter, tmp_path / name, None, 0)
+        explored = patch.viewer(np.zeros(patch.grid.shape[:2], bool))
+        return json.loads(re.search(r'<script id="scan"[^>]*>(.*?)</script>', page)[1]), explored
+
+    turned = plane.min() + plane.max() - plane
+    assert shown("negative", turned, PhotometricInterpretation="MONOCHROME1") == shown("positive", plane)
 
 
 def test_a_batch_carries_on_past_a_bad_case_and_picks_up_again(demo, tmp_path, capsys):
