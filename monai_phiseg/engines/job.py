@@ -1,5 +1,6 @@
 """What each bundle config runs."""
 
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -49,10 +50,16 @@ class Job:
                 if self.name == "evaluate":
                     parser["data"] = training.open_data(parser)
                 return parser.get_parsed_content("engine").run()
-        except RuntimeError as error:  # a misspelt argument of a component
-            if not str(error).startswith("Failed to instantiate") or not isinstance(error.__cause__, TypeError):
+        except ModuleNotFoundError as error:
+            if not (target := re.match(r"Cannot locate class or function path: ('.*')", str(error))):
                 raise
-            raise InputError(f"{str(error.__cause__).replace('.__init__()', '')}; correct that setting") from error
+            raise InputError(f"nothing is named {target[1]}; correct that _target_") from error
+        except RuntimeError as error:  # a component's argument is misspelt, or of the wrong type
+            target = re.match(r"Failed to instantiate component '(.*?)'", str(error))
+            if not target or not isinstance(error.__cause__, TypeError):
+                raise
+            cause = re.sub(r"^\S+\.__init__\(\) ", "", str(error.__cause__))
+            raise InputError(f"{target[1]}: {cause}; correct its settings") from error
 
 
 def complete(parser: ConfigParser, name: str, config_folder: Path) -> None:
@@ -67,7 +74,7 @@ def complete(parser: ConfigParser, name: str, config_folder: Path) -> None:
         adopt_model(config, config["bundle_root"], defaults)
         trained = read_config(config["bundle_root"] / "configs" / "inference.yaml")
         config["model"] |= {"definition": model_digest(config), "as_trained": model_digest(trained)}
-        check_arguments(parser, changed(config, trained))
+        check_arguments(changed(config, trained))
     check_settings(config, defaults, changed(config, trained))
     parser.parse()
     device = parser.get_parsed_content("device")

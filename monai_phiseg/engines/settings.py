@@ -9,7 +9,6 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from monai.bundle import ConfigParser
 
 from monai_phiseg.data.plan import lps_axes
 from monai_phiseg.engines.config import as_text, reachable
@@ -62,7 +61,8 @@ _RULES_OF_NEW: Rules = {
 }
 # For the arguments of this package's components: by name, or else by type.
 _ARGUMENT_RULES: Rules = {
-    **dict.fromkeys(("max_norm", "width"), (lambda value: _is_number(value) and value > 0, "a number above 0")),
+    "width": (lambda value: _is_positive(value), "a number above 0"),
+    "max_norm": (lambda value: value == math.inf or _is_positive(value), "a number above 0, or null for no clipping"),
     **dict.fromkeys(("interval_samples", "num_samples"), _RULES_OF_NEW["in_channels"]),
     "lean": (lambda value: _is_number(value), "a number"),
     "level_weights": (lambda value: isinstance(value, str) or _all(value, _is_number), "a name or a list of numbers"),
@@ -86,8 +86,8 @@ def check_settings(config: dict[str, Any], known: dict[str, Any], new: Container
     for key, value in config.items():
         if value is None or _is_computed(value):
             continue
-        if key in _RULES and _is_exponent(value):
-            config[key] = value = float(value)
+        if key in ("temperature", "spacing"):
+            config[key] = value = _with_numbers(value)
         _check(key, value, _RULES.get(key) or (_RULES_OF_NEW.get(key) if key in new else None))
         if key in ("learning_rate", "memory_gb"):
             config[key] = _number(key, value)
@@ -95,20 +95,17 @@ def check_settings(config: dict[str, Any], known: dict[str, Any], new: Container
             config[key] = dicom_modality(value)
 
 
-def check_arguments(parser: ConfigParser, settings: dict[str, Any]) -> None:
-    """Check the components in these settings before any is built. In every one, 1e-3 becomes a number."""
+def check_arguments(settings: dict[str, Any]) -> None:
+    """Check our components in these settings before any is built. In every component, 1e-3 becomes a number."""
     for path, component in _components(settings):
         is_ours = str(component["_target_"]).startswith("monai_phiseg.")
         target = pydoc.locate(component["_target_"]) if is_ours else None
         parameters = inspect.signature(target).parameters if callable(target) else {}
-        for name, value in component.items():
-            if _is_exponent(value):
-                parser[f"{path}{name}"] = value = float(value)
+        for name in component:
+            component[name] = value = _with_numbers(component[name])
             if name in parameters and value is not None and not _is_computed(value):
                 _check(
-                    f"{path}{name}",
-                    value,
-                    _ARGUMENT_RULES.get(name) or _ARGUMENT_RULES.get(parameters[name].annotation),
+                    path + name, value, _ARGUMENT_RULES.get(name) or _ARGUMENT_RULES.get(parameters[name].annotation)
                 )
 
 
@@ -157,9 +154,12 @@ def _number(key: str, value: Any) -> float:
     return number
 
 
-def _is_exponent(value: Any) -> bool:
+def _with_numbers(value: Any) -> Any:
     """YAML reads 1e-3 as text."""
-    return isinstance(value, str) and bool(re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+", value))
+    if isinstance(value, list):
+        return [_with_numbers(each) for each in value]
+    is_number = isinstance(value, str) and re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+", value)
+    return float(value) if is_number else value
 
 
 def _is_component(value: Any) -> bool:
@@ -182,12 +182,13 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, int | float | np.number) and math.isfinite(value)
 
 
+def _is_positive(value: Any) -> bool:
+    return _is_number(value) and bool(value > 0)
+
+
 def _is_size(value: Any, lengths: tuple[int, ...]) -> bool:
     return _all(value, lambda length: _is_whole(length, 1)) and len(value) in lengths
 
 
 def _is_spacing(value: Any) -> bool:
-    def is_length(each: Any) -> bool:
-        return _is_number(each) and bool(each > 0)
-
-    return _all(value, lambda each: each is None or is_length(each) or _all(each, is_length)) and len(value) <= 3
+    return _all(value, lambda each: each is None or _is_positive(each) or _all(each, _is_positive)) and len(value) <= 3

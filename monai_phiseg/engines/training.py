@@ -68,7 +68,8 @@ def train(parser: ConfigParser) -> Path:
         distributed.say(f"{folder} is already trained with these settings")
         return folder
 
-    check_arguments(parser, config)  # a run is known by its settings as they were typed
+    check_arguments(config)  # only now, since a run is known by its settings as they were typed
+    parser.parse()
     found = check_data(parser, data)
     plan = run["plan"] if run else distributed.gather(_plan(parser, found))[0]
     parser.update(copy.deepcopy(plan))
@@ -101,6 +102,8 @@ def _fit(parser: ConfigParser, folder: Path, data: DataSet, start: Path | None, 
     parser["train#store#recipe"] = model_digest(saved)
     torch.manual_seed(parser["seed"])
     network = parser.get_parsed_content("network")
+    if network.out_channels != len(labels := parser.get_parsed_content("labels")):
+        raise InputError(f"out_channels is {network.out_channels}, but the labels are {labels}; leave it to the plan")
     if start:
         load_weights(network, start / WEIGHTS)
     validator, trainer = (parser.get_parsed_content(key) for key in ("validate#evaluator", "train#engine"))

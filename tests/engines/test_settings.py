@@ -52,6 +52,9 @@ def test_a_misspelt_override_fails_under_monai_bundle_run(phantoms, tmp_path):
         ("device: cuda:99", "cuda:99"),
         ("a: [", "not a valid"),
         (f"seed: {2**64}", "seed is"),
+        *((f"network_def#out_channels: {count}", "the labels are [0, 1, 2]") for count in (2, 4)),
+        ("optimizer#_target_: AdamX", "nothing is named 'AdamX'"),
+        ("optimizer#betas: 0.9", "Muon"),
         *(
             (f"{name}: {value}", f"{name} is")
             for name, value in (
@@ -83,7 +86,7 @@ def test_a_temperature_of_the_wrong_length_is_refused_before_any_training(phanto
 
 
 def test_numbers_with_an_exponent_train_like_those_without(phantoms, tmp_path):
-    lines = "loss#elbo_weight: {}\noptimizer#weight_decay: {}\ntemperature: {}"
+    lines = "loss#elbo_weight: {}\noptimizer#betas: [{}, 0.99]\ntemperature: {}"
     trained = []
     for name, values in (("short", ("1e-2", "5E-1", "9e-1")), ("long", (0.01, 0.5, 0.9))):
         (config := tmp_path / f"{name}.yaml").write_text(lines.format(*values))
