@@ -64,18 +64,20 @@ class Job:
 
 def complete(parser: ConfigParser, name: str, config_folder: Path) -> None:
     """Fill in what the config leaves to the template or to a trained model, and check it."""
-    config, defaults, trained = parser.get(), template(name), {}
+    config, defaults = parser.get(), template(name)
     if name == "train":  # multi_gpu_train.yaml may be given alone
         own = config_folder / "train.yaml"
         base = ConfigParser.load_config_file(own) if "train" not in config and own.exists() else defaults
         config.update(base | config)
+        new = config
     else:
         config["bundle_root"] = find_model(str(config["bundle_root"] or config_folder.parent))
         adopt_model(config, config["bundle_root"], defaults)
         trained = read_config(config["bundle_root"] / "configs" / "inference.yaml")
         config["model"] |= {"definition": model_digest(config), "as_trained": model_digest(trained)}
-        check_arguments(changed(config, trained))
-    check_settings(config, defaults, changed(config, trained))
+        new = changed(config, trained)
+        check_arguments(new)
+    check_settings(config, defaults, new)
     parser.parse()
     device = parser.get_parsed_content("device")
     try:

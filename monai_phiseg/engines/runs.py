@@ -28,7 +28,8 @@ class RunFolder:
                 return run
             if not run["finished"] and (self.checkpoint.exists() or not overwrite):
                 return run
-        for path in (self.path, self.replaced) if not run else (self.replaced,):
+        unknown = [self.replaced] if run else [self.path, self.replaced]
+        for path in unknown:
             if path.exists() and any(path.iterdir()):
                 raise InputError(f"{path}: it is in the way, and is no earlier training; choose another output folder")
         results = (*(self.bundle / name for name in packaging.FILES[::-1]), self.checkpoint)

@@ -23,9 +23,11 @@ _SWITCHES = ("overwrite", "levels", "presence", "fit_to_patch", "one_object", "n
 
 type Rule = tuple[Callable[[Any], Any], str]  # a test, and what to use if it fails
 type Rules = dict[Any, Rule]
+_SWITCH: Rule = (lambda value: value in (False, True), "False or True")
+_FROM_ONE: Rule = (lambda value: _is_whole(value, 1), "a whole number from 1 up")
 _RULES: Rules = {
     **dict.fromkeys(_COUNTS, (lambda value: type(value) is int and value >= 1, "a whole number from 1 up")),
-    **dict.fromkeys(_SWITCHES, (lambda value: value in (False, True), "False or True")),
+    **dict.fromkeys(_SWITCHES, _SWITCH),
     "seed": (lambda value: type(value) is int and 0 <= value < 2**64, "a whole number from 0 up, below 2^64"),
     "temperature": (
         lambda value: _is_number(value) or _all(value, _is_number),
@@ -41,8 +43,8 @@ _RULES_OF_NEW: Rules = {
         lambda value: _all(value, _is_whole) and len(set(value)) == len(value) > 1,
         "a list with each class's value in the masks, background first, such as [0, 1]",
     ),
-    "in_channels": (lambda value: _is_whole(value, 1), "a whole number from 1 up"),
-    "quarter_turns": _RULES["presence"],
+    "in_channels": _FROM_ONE,
+    "quarter_turns": _SWITCH,
     "strides": (
         lambda value: _all(value, lambda each: _is_whole(each, 1) or _is_size(each, (2, 3))),
         "a list with, per level, a whole number from 1 up or one per axis",
@@ -63,13 +65,13 @@ _RULES_OF_NEW: Rules = {
 _ARGUMENT_RULES: Rules = {
     "width": (lambda value: _is_positive(value), "a number above 0"),
     "max_norm": (lambda value: value == math.inf or _is_positive(value), "a number above 0, or null for no clipping"),
-    **dict.fromkeys(("interval_samples", "num_samples"), _RULES_OF_NEW["in_channels"]),
+    **dict.fromkeys(("interval_samples", "num_samples"), _FROM_ONE),
     "lean": (lambda value: _is_number(value), "a number"),
     "level_weights": (lambda value: isinstance(value, str) or _all(value, _is_number), "a name or a list of numbers"),
     "extra": (lambda value: _is_component(value), "a loss, such as {_target_: DiceCELoss}"),
     "temperature": _RULES["temperature"],
     "strides": _RULES_OF_NEW["strides"],
-    bool: _RULES["presence"],
+    bool: _SWITCH,
     str: (lambda value: isinstance(value, str), "a name"),
     float: (lambda value: value == math.inf or (_is_number(value) and value >= 0), "a number from 0 up"),
     **dict.fromkeys((int, int | None), (lambda value: _is_whole(value, 0), "a whole number from 0 up")),
