@@ -12,7 +12,7 @@ from monai_phiseg.metrics.functional import (
     pairwise_iou,
     sncc_from_moments,
 )
-from monai_phiseg.transforms.grid import as_images, bounding_box
+from monai_phiseg.transforms.grid import as_images, bounding_box, union
 
 METRICS = ("ged", "ged_unbiased", "sncc", "hungarian_iou", "dice")
 MATCHED_SAMPLES = 16
@@ -22,17 +22,19 @@ VOXELS_AT_ONCE = 1 << 21  # S_NCC takes some thirty bytes for each
 
 def around_findings(samples: Tensor, raters: Tensor, spatial_dims: int) -> Tensor:
     """[images, N + R, ...]: both sets of [.., X, Y, Z] masks, cut to where any has foreground."""
-    pairs = zip(bounding_box(samples, margin=1), bounding_box(raters, margin=1), strict=True)
-    box = (slice(None), *[slice(min(a.start, b.start), max(a.stop, b.stop)) for a, b in pairs][:spatial_dims])
-    return torch.cat([as_images(masks[box], spatial_dims) for masks in (samples, raters)], dim=1)
+    box = union(bounding_box(samples, margin=1), bounding_box(raters, margin=1))[:spatial_dims]
+    return torch.cat([as_images(masks[:, *box], spatial_dims) for masks in (samples, raters)], dim=1)
 
 
 def joint_iou(samples: Tensor, raters: Tensor, spatial_dims: int, num_classes: int) -> Tensor:
     return pairwise_iou(around_findings(samples, raters, spatial_dims), num_classes)
 
 
-def score_case(samples: Tensor, raters: Tensor, moments: Tensor, spatial_dims: int) -> list[dict]:
-    """One row per slice or volume, with the `METRICS` and the `shape_statistics` of samples and raters."""
+def score_case(samples: Tensor, raters: Tensor, moments: Tensor, spatial_dims: int, left_out: int = 0) -> list[dict]:
+    """One row per slice or volume, with the `METRICS` and the `shape_statistics` of samples and raters.
+
+    Each has `left_out` more voxels, which are certainly background for all.
+    """
     count, classes = len(samples), len(moments) // 2
     masks = around_findings(samples, raters, spatial_dims)
     iou = pairwise_iou(masks, classes)
@@ -42,7 +44,7 @@ def score_case(samples: Tensor, raters: Tensor, moments: Tensor, spatial_dims: i
     scores = (
         ged_from_iou(iou, count),
         ged_from_iou(iou, count, unbiased=True),
-        torch.cat([sncc_from_moments(part[:, :classes], part[:, classes:], truth) for part, truth in parts]),
+        torch.cat([sncc_from_moments(part[:, :classes], part[:, classes:], truth, left_out) for part, truth in parts]),
         matched_from_iou(iou[:, : min(count, MATCHED_SAMPLES), count:]),
         torch.cat([compute_mean_dice(part[:, :classes].max(1).indices, truth, classes) for part, truth in parts]),
     )

@@ -1,5 +1,6 @@
 """Score a trained model on one split, and write `metrics.json`, `cases.csv` and `report.html`."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,7 +38,7 @@ from monai_phiseg.io.records import (
     write_text,
 )
 from monai_phiseg.report import evaluation_report
-from monai_phiseg.transforms.grid import overlap, regrid
+from monai_phiseg.transforms.grid import as_images, overlap, regrid
 
 FILES = ("cases.csv", "report.html", "metrics.json")
 
@@ -119,6 +120,7 @@ class Evaluator:
         assert moments is not None
         samples, moments = segmenter.unfiltered(prepared, labels), _on_upright(moments, prepared, self.dims)
         classes = len(segmenter.labels)
+        left_out = (math.prod(prepared.grid.shape) - raters[0].numel()) // len(as_images(raters, self.dims))
         is_coherent = self.dims == 3 or labels.shape[-1] == 1  # slices that are scored have no noise in common
         if is_coherent and self.interval_samples <= self.num_samples:
             finished = segmenter.finish(prepared, labels[: self.interval_samples].clone())
@@ -131,7 +133,7 @@ class Evaluator:
             "rows": [
                 {"index": index, "case": case.name, "patient": case.patient, "slice": at if self.dims == 2 else None}
                 | row
-                for at, row in enumerate(score_case(samples, raters, moments, self.dims))
+                for at, row in enumerate(score_case(samples, raters, moments, self.dims, left_out))
             ],
             "calibration": calibration_sums(moments[:classes], raters),
             "measured": measured,

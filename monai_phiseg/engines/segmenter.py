@@ -20,7 +20,18 @@ from monai_phiseg.io.volume import check_modality
 from monai_phiseg.networks import SamplingNetwork
 from monai_phiseg.networks.blocks import like, plain
 from monai_phiseg.transforms import AsShown, KeepAtPointd, LoadRaters, SummariseSamplesd
-from monai_phiseg.transforms.grid import Grid, as_images, bounding_box, grid_of, regrid_labels, source_axes
+from monai_phiseg.transforms.grid import (
+    Box,
+    Grid,
+    as_images,
+    bounding_box,
+    grid_of,
+    overlap,
+    regrid_labels,
+    source_axes,
+    union,
+    widened,
+)
 from monai_phiseg.transforms.point import raters_at_point
 
 ZOOMS = (1.5, 2.25, 3.4)  # wider windows, tried in turn until the object fits
@@ -30,6 +41,7 @@ FULL, NEARLY_FULL = 0.85, 0.7
 class Prepared(NamedTuple):
     volume: Volume  # as it was read
     data: dict[str, Any]  # after the preprocessing
+    scored: Box | None = None  # of the upright grid: outside it, neither the model nor a rater marks anything
 
     @property
     def grid(self) -> Grid:
@@ -48,8 +60,9 @@ class Prepared(NamedTuple):
 
     @property
     def upright(self) -> Grid:
-        """The file's voxels with their axes in the model's order, so that the last runs across the model's slices."""
-        return self.grid.transposed(source_axes(self.grid, self.model_grid))
+        """The file's `scored` voxels with their axes in the model's order, so that the last runs across its slices."""
+        whole = self.grid.transposed(source_axes(self.grid, self.model_grid))
+        return whole if self.scored is None else whole.cropped(self.scored)
 
 
 class Segmenter:
@@ -127,25 +140,32 @@ class Segmenter:
         if prepared.data.get("is_pointed"):
             with unwrapped(f"{prepared.volume.path}: "):
                 raters = raters_at_point(raters, prepared.grid, prepared.data["point"])
-        return prepared, regrid_labels(raters, prepared.grid, prepared.upright)
+        whole = prepared.upright
+        raters = regrid_labels(raters, prepared.grid, whole)
+        seen = overlap(prepared.model_grid, whole)
+        plane = union(seen, bounding_box(raters) if raters.any() else seen)[:2]
+        scored = (*widened(plane, 1, whole.shape), slice(0, whole.shape[2]))
+        return prepared._replace(scored=scored), raters[:, *scored]
 
     def draw(self, prepared: Prepared, num_samples: int, seed: int, **options: Any) -> Drawn:
         """On the model's grid."""
         return self.inferer.draw(prepared.data["image"], self.network, num_samples, seed, **options)
 
-    def draw_to_score(self, prepared: Prepared, num_samples: int, seed: int, **options: Any) -> Drawn:
+    def draw_to_score(
+        self, prepared: Prepared, num_samples: int, seed: int, slices: slice = slice(None), **options: Any
+    ) -> Drawn:
         """Like `draw`, but a 2D model's slices, which are scored one by one, each get their own noise.
 
-        With shared noise, one case's sampling error would not average out over its slices.
+        With shared noise, one case's sampling error would not average out over its slices. `slices` picks some.
         """
         image = plain(prepared.data["image"])
-        parts = image.split(1, dim=-1) if self.network.spatial_dims == 2 else [image]
+        parts = list(enumerate(image.split(1, dim=-1)))[slices] if self.network.spatial_dims == 2 else [(0, image)]
         shifts = self.inferer.presence_shifts(image, self.network)
         drawn = (
             self.inferer.draw(
                 x, self.network, num_samples, seed + z, shifts=None if shifts is None else shifts[z], **options
             )
-            for z, x in enumerate(parts)
+            for z, x in parts
         )
         labels, moments = zip(*drawn, strict=True)
         return Drawn(torch.cat(labels, dim=-1), None if moments[0] is None else torch.cat(moments, dim=-1))

@@ -50,12 +50,17 @@ def matched_from_iou(iou: Tensor) -> Tensor:
     return iou.new_tensor([float(each[linear_sum_assignment(each, maximize=True)].mean()) for each in tiled])
 
 
-def sncc_from_moments(mean: Tensor, mean_log: Tensor, raters: Tensor) -> Tensor:
-    """From the [B, C, ...] means over samples of the probabilities, and of their logarithms."""
+def sncc_from_moments(mean: Tensor, mean_log: Tensor, raters: Tensor, left_out: int = 0) -> Tensor:
+    """From the [B, C, ...] means over samples of the probabilities, and of their logarithms.
+
+    Each image has `left_out` more voxels of certain background, where every map is 0. One stands for them all.
+    """
     mean, mean_log = mean.flatten(2), mean_log.flatten(2)
     maps = -torch.cat([(mean * mean_log).sum(1, keepdim=True), mean_log.gather(1, raters.flatten(2).long())], dim=1)
-    constant = maps.amax(2) == maps.amin(2)
-    maps = maps.double() - maps.mean(2, keepdim=True, dtype=torch.float64)
+    constant = (maps == (0 if left_out else maps[..., :1])).all(2)
+    centre = maps.sum(2, keepdim=True, dtype=torch.float64) / (maps.shape[2] + left_out)
+    maps = torch.nn.functional.pad(maps, (0, 1)) - centre
+    maps[..., -1] *= math.sqrt(left_out)
     maps = maps / maps.norm(dim=2, keepdim=True)
     correlation = (maps[:, :1] * maps[:, 1:]).sum(2).float()
     return correlation.masked_fill(constant[:, :1] | constant[:, 1:], torch.nan).nanmean(1)

@@ -60,6 +60,10 @@ class Grid(NamedTuple):
         shift = nib.affines.from_matvec(np.eye(3), [side.start for side in box])
         return Grid(self.affine @ shift, tuple(int(side.stop - side.start) for side in box))
 
+    def slices(self, which: slice) -> Grid:
+        """A part along the last axis."""
+        return self.cropped((slice(0, self.shape[0]), slice(0, self.shape[1]), which))
+
     def matches(self, other: Grid) -> bool:
         """Whether both have the same voxels in the same order, up to the rounding that headers suffer."""
         corners = np.array(list(itertools.product(*((-0.5, length - 0.5) for length in self.shape))))
@@ -172,11 +176,19 @@ def bounding_box(labels: Tensor, margin: int = 0) -> Box:
     """Around all that is not zero in [N, ...], within the array. One voxel if there is nothing."""
     filled = labels.cpu().numpy().max(0)
     box = []
-    for axis, length in enumerate(filled.shape):
+    for axis in range(filled.ndim):
         found = np.flatnonzero(filled.max(tuple(other for other in range(filled.ndim) if other != axis)))
-        first, last = (int(found[0]), int(found[-1])) if found.size else (0, 0)
-        box.append(slice(max(0, first - margin), min(length, last + 1 + margin)))
-    return tuple(box)
+        box.append(slice(int(found[0]), int(found[-1]) + 1) if found.size else slice(0, 1))
+    return widened(box, margin, filled.shape)
+
+
+def widened(box: Sequence[slice], margin: int, shape: Sequence[int]) -> Box:
+    """No further than an array of that shape."""
+    return tuple(slice(max(0, s.start - margin), min(n, s.stop + margin)) for s, n in zip(box, shape, strict=False))
+
+
+def union(*boxes: Box) -> Box:
+    return tuple(slice(min(s.start for s in sides), max(s.stop for s in sides)) for sides in zip(*boxes, strict=True))
 
 
 def as_images(volume: Tensor, spatial_dims: int) -> Tensor:

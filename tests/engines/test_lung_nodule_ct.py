@@ -6,19 +6,25 @@ import nibabel as nib
 import numpy as np
 import pytest
 import scanfiles
+import torch
 from common import ROOT, rows
 from monai.bundle import ConfigParser
 from monai.data import MetaTensor
 
 from monai_phiseg import api
+from monai_phiseg.analysis.scoring import METRICS, score_case
+from monai_phiseg.data import load_dataset
 from monai_phiseg.data.plan import Planner
 from monai_phiseg.engines import TrainedModel
 from monai_phiseg.engines.config import read_config, template
+from monai_phiseg.engines.examples import pick_examples
 from monai_phiseg.engines.packaging import COPIED, pipeline
+from monai_phiseg.engines.validation import case_seed
 from monai_phiseg.errors import InputError
+from monai_phiseg.inferers.sampling import background_moments
 from monai_phiseg.io import read_scan, read_volume
 from monai_phiseg.transforms import LoadRaters, ToModelGridd
-from monai_phiseg.transforms.grid import Grid
+from monai_phiseg.transforms.grid import Grid, overlap, regrid, regrid_labels
 
 BUNDLE = ROOT / "bundles/lung_nodule_ct"
 POINT = np.array([-56.4, -86.3, -116.0])
@@ -118,6 +124,34 @@ def test_a_whole_scan_is_scored_on_the_object_at_its_point(annotated, tmp_path):
     assert (one["dice"], one["marked"]["dice"]) == pytest.approx((dice.mean(), dice[marked].mean()))
     assert 0.6 < one["marked"]["dice"] < one["dice"] and one["marked"]["units"] == marked.sum()
     assert f"{one['marked']['dice']:.3f}" in (tmp_path / "one/report.html").read_text()
+
+
+@pytest.mark.parametrize("spacing", [[], [0.8, 0.8, 4.0]])
+def test_a_whole_scan_is_scored_and_shown_with_all_of_its_voxels(annotated, tmp_path, spacing):
+    mask = read_scan(tmp_path / "one.nii")
+    marked, (x, y, z) = mask.array.copy(), np.argwhere(mask.array).mean(0).astype(int)
+    marked[x : x + 150, y, z] = 1  # far beyond what the model sees
+    scanfiles.write_nifti(tmp_path / "tail.nii", marked, mask.affine)
+    table = annotated("ct.nii,tail.nii,0,0,0")
+    api.evaluate(table, "lung_nodule_ct", tmp_path / "scores", num_samples=8, spacing=spacing)
+
+    segmenter = api.load_model("lung_nodule_ct", spacing=spacing)
+    prepared, raters = segmenter.prepare(tmp_path / "ct.nii", (0, 0, 0)), torch.tensor(marked).byte()[None]
+    labels, moments = segmenter.draw_to_score(prepared, 8, case_seed(0, 0), moments=True)
+    samples = regrid_labels(labels, prepared.model_grid, prepared.grid)
+    maps = background_moments(2).view(4, 1, 1, 1).repeat(1, *marked.shape)
+    seen = overlap(prepared.model_grid, prepared.grid)
+    maps[:, *seen] = regrid(moments, prepared.model_grid, prepared.grid.cropped(seen))
+    expected = score_case(samples, raters, maps, 2)
+    for row, whole in zip(rows(tmp_path / "scores/cases.csv"), expected, strict=True):
+        assert [float(row[name] or "nan") for name in METRICS] == pytest.approx(
+            [whole[name] for name in METRICS], abs=1e-4, nan_ok=True
+        )
+
+    row = {"index": 0, "slice": int(z)} | expected[z]
+    example = pick_examples(segmenter, load_dataset(table).cases, [row], 8, 0)[0]
+    assert example.raters.sum() == marked[..., z].sum()
+    assert {0} < {0, *example.samples.sum((1, 2)).tolist()} <= {0, *samples[..., z].sum((1, 2)).tolist()}
 
 
 @pytest.mark.parametrize("point", [",,", "0,20,0"])
