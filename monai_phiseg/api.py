@@ -15,9 +15,10 @@ from monai_phiseg.data.survey import Survey
 from monai_phiseg.distributed import say
 from monai_phiseg.engines import Segmenter, job, training
 from monai_phiseg.engines.config import read_config
+from monai_phiseg.engines.mistakes import mistakes_named
 from monai_phiseg.engines.model import BUNDLES, METADATA, TEMPLATE, WEIGHTS, find_model, output_folder
 from monai_phiseg.engines.weights import load_weights
-from monai_phiseg.errors import InputError, unwrapped
+from monai_phiseg.errors import InputError
 from monai_phiseg.io import PathLike
 from monai_phiseg.io.guards import quiet
 from monai_phiseg.io.records import as_json, refuse_other_result, write_csv, write_json, write_text
@@ -39,10 +40,11 @@ SYSTEMS = (
 def check(data: PathLike, configs: Sequence[PathLike] = (), **settings: Any) -> Survey:
     """Raise an `InputError` that lists every problem of a data set; if there is none, describe it."""
     parser = _workflow(TEMPLATE, "train", configs, settings).parser
-    job.complete(parser, "train", TEMPLATE / "configs")
-    dataset = load_dataset(data)
-    complete_split(dataset, parser["seed"])
-    return training.check_data(parser, dataset)
+    with mistakes_named():
+        job.complete(parser, "train", TEMPLATE / "configs")
+        dataset = load_dataset(data)
+        complete_split(dataset, parser["seed"])
+        return training.check_data(parser, dataset)
 
 
 def train(data: PathLike, output_dir: PathLike, configs: Sequence[PathLike] = (), **settings: Any) -> Path:
@@ -115,7 +117,7 @@ def load_model(model: PathLike, **settings: Any) -> Segmenter:
     """A trained model in memory. Its `network` is ready to sample."""
     root = find_model(model)
     parser = _workflow(root, "inference", (), settings).parser
-    with unwrapped():
+    with mistakes_named():
         job.complete(parser, "inference", root / "configs")
         segmenter = parser.get_parsed_content("segmenter")
     load_weights(segmenter.network.eval(), root / WEIGHTS)
@@ -167,6 +169,6 @@ def _workflow(root: Path, name: str, configs: Sequence[PathLike], settings: dict
 
 def _run(root: Path, name: str, configs: Sequence[PathLike], settings: dict[str, Any]) -> Any:
     workflow = _workflow(root, name, configs, settings)
-    with unwrapped():
+    with mistakes_named():
         workflow.initialize()
         return workflow.run()[-1]

@@ -1,6 +1,5 @@
 """What each bundle config runs."""
 
-import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -18,9 +17,10 @@ from monai_phiseg.engines.config import (
     running_workflow,
     template,
 )
+from monai_phiseg.engines.mistakes import mistakes_named
 from monai_phiseg.engines.model import find_model
 from monai_phiseg.engines.settings import check_arguments, check_settings
-from monai_phiseg.errors import InputError, input_error, unwrapped
+from monai_phiseg.errors import InputError, input_error
 
 
 class Job:
@@ -42,24 +42,13 @@ class Job:
         parser = self.workflow.parser
         if self.max_epochs is not None:
             parser.update({"epochs": self.max_epochs, "train#trainer#max_epochs": "@epochs"})
-        try:
-            with unwrapped():
-                complete(parser, self.name, self.workflow.config_root_path)
-                if self.name == "train":
-                    return training.train(parser)
-                if self.name == "evaluate":
-                    parser["data"] = training.open_data(parser)
-                return parser.get_parsed_content("engine").run()
-        except ModuleNotFoundError as error:
-            if not (target := re.match(r"Cannot locate class or function path: ('.*')", str(error))):
-                raise
-            raise InputError(f"nothing is named {target[1]}; correct that _target_") from error
-        except RuntimeError as error:  # a component's argument is misspelt, or of the wrong type
-            target = re.match(r"Failed to instantiate component '(.*?)'", str(error))
-            if not target or not isinstance(error.__cause__, TypeError):
-                raise
-            cause = re.sub(r"^\S+\.__init__\(\) ", "", str(error.__cause__))
-            raise InputError(f"{target[1]}: {cause}; correct its settings") from error
+        with mistakes_named():
+            complete(parser, self.name, self.workflow.config_root_path)
+            if self.name == "train":
+                return training.train(parser)
+            if self.name == "evaluate":
+                parser["data"] = training.open_data(parser)
+            return parser.get_parsed_content("engine").run()
 
 
 def complete(parser: ConfigParser, name: str, config_folder: Path) -> None:

@@ -55,6 +55,11 @@ def test_a_misspelt_override_fails_under_monai_bundle_run(phantoms, tmp_path):
         *((f"network_def#out_channels: {count}", "the labels are [0, 1, 2]") for count in (2, 4)),
         ("optimizer#_target_: AdamX", "nothing is named 'AdamX'"),
         ("optimizer#betas: 0.9", "Muon"),
+        ("learning_rate: '@rate'", "@rate refers to no setting"),
+        ("batch_size: '@batch_size'", "'batch_size' refers to itself"),
+        ("batch_size: '%size'", "no setting 'size'"),
+        ("learning_rate: $1/", "$1/ is not valid Python"),
+        ("learning_rate: $@seed * rate", "$@seed * rate\" fails (name 'rate' is not defined)"),
         *(
             (f"{name}: {value}", f"{name} is")
             for name, value in (
@@ -126,3 +131,10 @@ def test_two_classes_of_one_name_both_keep_their_measurements(phantoms, tmp_path
 def test_nothing_is_written_into_the_package(phantoms):
     with pytest.raises(InputError, match="installed package"):
         api.train(phantoms, api.bundles() / "phiseg")
+
+
+def test_a_mistake_is_named_when_a_model_is_loaded_but_a_fault_in_called_code_keeps_its_traceback():
+    with pytest.raises(InputError, match="nothing is named 'Inferrer'"):
+        api.load_model("lung_nodule_ct", **{"inferer#_target_": "Inferrer"})
+    with pytest.raises(RuntimeError, match="Failed to evaluate"):
+        api.load_model("lung_nodule_ct", device="$__import__('json').loads('')")
