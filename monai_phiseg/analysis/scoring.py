@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from monai_phiseg.analysis.representatives import representatives
 from monai_phiseg.analysis.shapes import shape_statistics
 from monai_phiseg.metrics.functional import (
     compute_mean_dice,
@@ -16,6 +17,7 @@ from monai_phiseg.transforms.grid import as_images, bounding_box, union
 
 METRICS = ("ged", "ged_unbiased", "sncc", "hungarian_iou", "dice")
 MATCHED_SAMPLES = 16
+REPRESENTATIVES = 6
 BINS = 10
 VOXELS_AT_ONCE = 1 << 21  # S_NCC takes some thirty bytes for each
 
@@ -31,7 +33,7 @@ def joint_iou(samples: Tensor, raters: Tensor, spatial_dims: int, num_classes: i
 
 
 def score_case(samples: Tensor, raters: Tensor, moments: Tensor, spatial_dims: int, left_out: int = 0) -> list[dict]:
-    """One row per slice or volume, with the `METRICS` and the `shape_statistics` of samples and raters.
+    """One row per slice or volume, with the `METRICS`, `shape_statistics` of samples and raters, and `representatives`.
 
     Each has `left_out` more voxels, which are certainly background for all.
     """
@@ -51,7 +53,8 @@ def score_case(samples: Tensor, raters: Tensor, moments: Tensor, spatial_dims: i
     return [
         dict(zip(METRICS, values, strict=True))
         | {"samples": shape_statistics(image[:count]), "raters": shape_statistics(image[count:])}
-        for values, image in zip(torch.stack(scores, dim=1).tolist(), masks.numpy(), strict=True)
+        | {"representatives": representatives(1 - among[:count, :count], REPRESENTATIVES)}
+        for values, image, among in zip(torch.stack(scores, dim=1).tolist(), masks.numpy(), iou, strict=True)
     ]
 
 

@@ -18,7 +18,7 @@ from monai_phiseg.analysis.shapes import pool_shapes
 from monai_phiseg.data import Case, DataSet
 from monai_phiseg.data.cases import SPLIT_NAMES
 from monai_phiseg.data.splits import cases_to_score
-from monai_phiseg.engines.examples import pick_examples
+from monai_phiseg.engines.examples import pick_examples, to_show
 from monai_phiseg.engines.levels import pool_levels, study_levels
 from monai_phiseg.engines.model import VERSIONS, TrainedModel, output_folder, split_of
 from monai_phiseg.engines.segmenter import Prepared, Segmenter
@@ -105,8 +105,7 @@ class Evaluator:
         rows = [row for result in results for row in result["rows"]]
         metrics = as_json(self._pool(results, rows))
         if distributed.rank() == 0:
-            examples = pick_examples(self.segmenter, self.cases, rows, self.num_samples, self.seed)
-            report = evaluation_report(metrics, examples)
+            report = evaluation_report(metrics, pick_examples(self.segmenter, self.cases, rows))
             columns = ["case", "patient", "slice", *METRICS]
             write_csv(self.folder / "cases.csv", columns, ({name: row[name] for name in columns} for row in rows))
             write_text(self.folder / "report.html", report)
@@ -129,12 +128,12 @@ class Evaluator:
         consensus = regrid(finished["pred"], prepared.grid, prepared.upright)
         measured = segmenter.measure_both(prepared, finished["samples"], raters)
         volumes = np.array([each.samples for each in measured["volume"]])
+        rows = [
+            {"index": index, "case": case.name, "patient": case.patient, "slice": at if self.dims == 2 else None} | row
+            for at, row in enumerate(score_case(samples, raters, moments, self.dims, left_out))
+        ]
         return {
-            "rows": [
-                {"index": index, "case": case.name, "patient": case.patient, "slice": at if self.dims == 2 else None}
-                | row
-                for at, row in enumerate(score_case(samples, raters, moments, self.dims, left_out))
-            ],
+            "rows": [row | {"shown": to_show(row, samples, raters)} for row in rows],
             "calibration": calibration_sums(moments[:classes], raters),
             "measured": measured,
             "disagreement": segmenter.disagreement(distances(finished["samples"], classes), volumes),

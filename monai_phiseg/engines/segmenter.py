@@ -151,21 +151,19 @@ class Segmenter:
         """On the model's grid."""
         return self.inferer.draw(prepared.data["image"], self.network, num_samples, seed, **options)
 
-    def draw_to_score(
-        self, prepared: Prepared, num_samples: int, seed: int, slices: slice = slice(None), **options: Any
-    ) -> Drawn:
+    def draw_to_score(self, prepared: Prepared, num_samples: int, seed: int, **options: Any) -> Drawn:
         """Like `draw`, but a 2D model's slices, which are scored one by one, each get their own noise.
 
-        With shared noise, one case's sampling error would not average out over its slices. `slices` picks some.
+        With shared noise, one case's sampling error would not average out over its slices.
         """
         image = plain(prepared.data["image"])
-        parts = list(enumerate(image.split(1, dim=-1)))[slices] if self.network.spatial_dims == 2 else [(0, image)]
+        parts = image.split(1, dim=-1) if self.network.spatial_dims == 2 else [image]
         shifts = self.inferer.presence_shifts(image, self.network)
         drawn = (
             self.inferer.draw(
                 x, self.network, num_samples, seed + z, shifts=None if shifts is None else shifts[z], **options
             )
-            for z, x in parts
+            for z, x in enumerate(parts)
         )
         labels, moments = zip(*drawn, strict=True)
         return Drawn(torch.cat(labels, dim=-1), None if moments[0] is None else torch.cat(moments, dim=-1))

@@ -60,10 +60,6 @@ class Grid(NamedTuple):
         shift = nib.affines.from_matvec(np.eye(3), [side.start for side in box])
         return Grid(self.affine @ shift, tuple(int(side.stop - side.start) for side in box))
 
-    def slices(self, which: slice) -> Grid:
-        """A part along the last axis."""
-        return self.cropped((slice(0, self.shape[0]), slice(0, self.shape[1]), which))
-
     def matches(self, other: Grid) -> bool:
         """Whether both have the same voxels in the same order, up to the rounding that headers suffer."""
         corners = np.array(list(itertools.product(*((-0.5, length - 0.5) for length in self.shape))))

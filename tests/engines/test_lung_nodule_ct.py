@@ -1,6 +1,7 @@
 """The shipped model."""
 
 import json
+from unittest import mock
 
 import nibabel as nib
 import numpy as np
@@ -13,11 +14,9 @@ from monai.data import MetaTensor
 
 from monai_phiseg import api
 from monai_phiseg.analysis.scoring import METRICS, score_case
-from monai_phiseg.data import load_dataset
 from monai_phiseg.data.plan import Planner
-from monai_phiseg.engines import TrainedModel
+from monai_phiseg.engines import TrainedModel, evaluator
 from monai_phiseg.engines.config import read_config, template
-from monai_phiseg.engines.examples import pick_examples
 from monai_phiseg.engines.packaging import COPIED, pipeline
 from monai_phiseg.engines.validation import case_seed
 from monai_phiseg.errors import InputError
@@ -133,7 +132,8 @@ def test_a_whole_scan_is_scored_and_shown_with_all_of_its_voxels(annotated, tmp_
     marked[x : x + 150, y, z] = 1  # far beyond what the model sees
     scanfiles.write_nifti(tmp_path / "tail.nii", marked, mask.affine)
     table = annotated("ct.nii,tail.nii,0,0,0")
-    api.evaluate(table, "lung_nodule_ct", tmp_path / "scores", num_samples=8, spacing=spacing)
+    with mock.patch.object(evaluator, "evaluation_report", wraps=evaluator.evaluation_report) as report:
+        api.evaluate(table, "lung_nodule_ct", tmp_path / "scores", num_samples=8, spacing=spacing)
 
     segmenter = api.load_model("lung_nodule_ct", spacing=spacing)
     prepared, raters = segmenter.prepare(tmp_path / "ct.nii", (0, 0, 0)), torch.tensor(marked).byte()[None]
@@ -148,10 +148,12 @@ def test_a_whole_scan_is_scored_and_shown_with_all_of_its_voxels(annotated, tmp_
             [whole[name] for name in METRICS], abs=1e-4, nan_ok=True
         )
 
-    row = {"index": 0, "slice": int(z)} | expected[z]
-    example = pick_examples(segmenter, load_dataset(table).cases, [row], 8, 0)[0]
-    assert example.raters.sum() == marked[..., z].sum()
-    assert {0} < {0, *example.samples.sum((1, 2)).tolist()} <= {0, *samples[..., z].sum((1, 2)).tolist()}
+    for example in report.call_args.args[1]:
+        at = int(example.name.split()[-1])
+        theirs, ours = marked[..., at] > 0, samples[expected[at]["representatives"], ..., at].numpy()
+        assert example.raters.sum() == theirs.sum() > 0
+        assert example.samples.sum((1, 2)).tolist() == ours.sum((1, 2)).tolist()
+        assert (example.samples * example.raters).sum((1, 2)).tolist() == (ours * theirs).sum((1, 2)).tolist()
 
 
 @pytest.mark.parametrize("point", [",,", "0,20,0"])
