@@ -6,6 +6,7 @@ from torch import Tensor
 
 from monai_phiseg.analysis.representatives import representatives
 from monai_phiseg.analysis.shapes import shape_statistics
+from monai_phiseg.inferers.sampling import likeliest
 from monai_phiseg.metrics.functional import (
     compute_mean_dice,
     ged_from_iou,
@@ -19,7 +20,6 @@ METRICS = ("ged", "ged_unbiased", "sncc", "hungarian_iou", "dice")
 MATCHED_SAMPLES = 16
 REPRESENTATIVES = 6
 BINS = 10
-VOXELS_AT_ONCE = 1 << 21  # S_NCC takes some thirty bytes for each
 
 
 def around_findings(samples: Tensor, raters: Tensor, spatial_dims: int) -> Tensor:
@@ -40,15 +40,13 @@ def score_case(samples: Tensor, raters: Tensor, moments: Tensor, spatial_dims: i
     count, classes = len(samples), len(moments) // 2
     masks = around_findings(samples, raters, spatial_dims)
     iou = pairwise_iou(masks, classes)
-    maps, truths = as_images(moments, spatial_dims), as_images(raters, spatial_dims)
-    step = max(1, VOXELS_AT_ONCE // truths[0].numel())
-    parts = list(zip(maps.split(step), truths.split(step), strict=True))
+    (mean, mean_log), truths = as_images(moments, spatial_dims).chunk(2, dim=1), as_images(raters, spatial_dims)
     scores = (
         ged_from_iou(iou, count),
         ged_from_iou(iou, count, unbiased=True),
-        torch.cat([sncc_from_moments(part[:, :classes], part[:, classes:], truth, left_out) for part, truth in parts]),
+        sncc_from_moments(mean, mean_log, truths, left_out),
         matched_from_iou(iou[:, : min(count, MATCHED_SAMPLES), count:]),
-        torch.cat([compute_mean_dice(part[:, :classes].max(1).indices, truth, classes) for part, truth in parts]),
+        compute_mean_dice(likeliest(mean[None])[0], truths, classes),
     )
     return [
         dict(zip(METRICS, values, strict=True))

@@ -3,6 +3,10 @@
 import numpy as np
 from scipy import ndimage
 
+from monai_phiseg.threads import in_threads
+
+VOXELS_AT_ONCE = 1 << 22  # numbering their regions takes four bytes for each
+
 
 def shape_statistics(masks: np.ndarray) -> dict[str, float]:
     """Sums over [N, ...] label maps that are padded by background wherever they do not touch the image's edge.
@@ -10,18 +14,27 @@ def shape_statistics(masks: np.ndarray) -> dict[str, float]:
     `found` counts the masks that are not empty, `components` their connected regions (diagonal neighbours join), and
     `perimeter` their voxel faces between different classes. `area_spread` is the sizes' standard deviation.
     """
+    step = max(1, VOXELS_AT_ONCE // masks[0].size)
+    sizes, components, faces = zip(*in_threads(_count, np.split(masks, range(step, len(masks), step))), strict=True)
+    areas = np.concatenate(sizes)
+    return {
+        "masks": len(masks),
+        "found": int(np.count_nonzero(areas)),
+        "components": sum(components),
+        "perimeter": sum(faces),
+        "area_spread": float(areas.std(ddof=1)) if len(masks) > 1 else np.nan,
+    }
+
+
+def _count(masks: np.ndarray) -> tuple[np.ndarray, int, int]:
+    """Each mask's size, and the regions and faces of all."""
     masks = np.ascontiguousarray(masks)
     together = np.zeros((3,) * masks.ndim, bool)
     together[1] = True
-    areas = np.count_nonzero(masks.reshape(len(masks), -1), axis=1)
+    areas = np.array([np.count_nonzero(mask) for mask in masks])
     filled = masks[areas > 0]
-    return {
-        "masks": len(masks),
-        "found": len(filled),
-        "components": ndimage.label(filled, together)[1] if len(filled) else 0,
-        "perimeter": sum(int(np.count_nonzero(np.diff(filled, axis=axis))) for axis in range(1, masks.ndim)),
-        "area_spread": float(areas.std(ddof=1)) if len(masks) > 1 else np.nan,
-    }
+    faces = sum(int(np.count_nonzero(np.diff(filled, axis=axis))) for axis in range(1, masks.ndim))
+    return areas, ndimage.label(filled, together)[1] if len(filled) else 0, faces
 
 
 def pool_shapes(images: list[dict[str, float]]) -> dict[str, float]:

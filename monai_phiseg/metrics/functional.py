@@ -1,6 +1,7 @@
 """How close a set of samples is to a set of raters. Everything is batched, on the inputs' device."""
 
 import math
+from collections.abc import Iterator
 
 import torch
 from scipy.optimize import linear_sum_assignment
@@ -15,17 +16,7 @@ _CHUNK = 1 << 24  # values at a time; also keeps float32 counts exact
 
 def pairwise_iou(masks: Tensor, num_classes: int) -> Tensor:
     """[B, M, M] from label maps [B, M, ...], averaged over foreground classes. A class absent from both has IoU 1."""
-    batch, count = masks.shape[:2]
-    both = torch.zeros(num_classes - 1, batch, count, count, dtype=torch.float64, device=masks.device)
-    with torch.autocast(masks.device.type, enabled=False):
-        for part in plain(masks).split(max(1, _CHUNK * masks.shape[2] // masks.numel()), dim=2):
-            part = part.flatten(2)
-            if not part.is_cuda:  # most voxels are background in every mask
-                marked = part.amax(1).amax(0).nonzero()[:, 0]
-                part = part.index_select(2, marked) if 2 * len(marked) < part.shape[2] else part
-            for index in range(1, num_classes):
-                member = (part == index).float()
-                both[index - 1] += member @ member.mT
+    both = _intersections(masks, num_classes)
     areas = both.diagonal(dim1=2, dim2=3)
     either = areas.unsqueeze(2) + areas.unsqueeze(3) - both
     return torch.where(either > 0, both / either, 1.0).mean(0).float()
@@ -53,17 +44,19 @@ def matched_from_iou(iou: Tensor) -> Tensor:
 def sncc_from_moments(mean: Tensor, mean_log: Tensor, raters: Tensor, left_out: int = 0) -> Tensor:
     """From the [B, C, ...] means over samples of the probabilities, and of their logarithms.
 
-    Each image has `left_out` more voxels of certain background, where every map is 0. One stands for them all.
+    Each image has `left_out` more voxels of certain background, where every map is 0.
     """
-    mean, mean_log = mean.flatten(2), mean_log.flatten(2)
-    maps = -torch.cat([(mean * mean_log).sum(1, keepdim=True), mean_log.gather(1, raters.flatten(2).long())], dim=1)
-    constant = (maps == (0 if left_out else maps[..., :1])).all(2)
-    centre = maps.sum(2, keepdim=True, dtype=torch.float64) / (maps.shape[2] + left_out)
-    maps = torch.nn.functional.pad(maps, (0, 1)) - centre
-    maps[..., -1] *= math.sqrt(left_out)
-    maps = maps / maps.norm(dim=2, keepdim=True)
-    correlation = (maps[:, :1] * maps[:, 1:]).sum(2).float()
-    return correlation.masked_fill(constant[:, :1] | constant[:, 1:], torch.nan).nanmean(1)
+    sums = products = origin = mean.new_zeros((), dtype=torch.float64)
+    for index, parts in enumerate(_in_parts(_CHUNK // 32, raters, mean, mean_log)):
+        marked, chance, log = (each.flatten(2) for each in parts)
+        maps = torch.cat([(chance * log).sum(1, keepdim=True), log.gather(1, marked.long())], dim=1).double()
+        if index == 0 and not left_out:  # so that a constant map has no variance at all, and gives NaN
+            origin = maps[..., :1]
+        maps = maps - origin
+        sums, products = sums + maps.sum(2, keepdim=True), products + maps @ maps.mT
+    covariance = products - sums * sums.mT / (raters[0, 0].numel() + left_out)
+    deviation = covariance.diagonal(dim1=1, dim2=2).sqrt()
+    return (covariance[:, 0, 1:] / (deviation[:, :1] * deviation[:, 1:])).float().nanmean(1)
 
 
 def compute_ged(samples: Tensor, raters: Tensor, num_classes: int = 2, unbiased: bool = False) -> Tensor:
@@ -101,26 +94,46 @@ def compute_sncc(probabilities: Tensor, raters: Tensor) -> Tensor:
 
 def compute_mean_dice(prediction: Tensor, raters: Tensor, num_classes: int = 2) -> Tensor:
     """Dice of one [B, ...] label map with each rater, averaged over raters and classes. Both empty counts as 1."""
-    _check_maps(prediction.unsqueeze(1), raters, num_classes)
-    prediction, raters = prediction.flatten(1).unsqueeze(1), raters.flatten(2)
-    scores = []
-    for index in range(1, num_classes):
-        ours, theirs = prediction == index, raters == index
-        total = ours.sum(2) + theirs.sum(2)
-        scores.append(torch.where(total > 0, 2 * (ours & theirs).sum(2) / total, 1.0))
-    return torch.stack(scores).mean((0, 2))
+    both = _intersections(_joined(prediction.unsqueeze(1), raters, num_classes), num_classes)
+    areas = both.diagonal(dim1=2, dim2=3)
+    total = areas[..., :1] + areas[..., 1:]
+    return torch.where(total > 0, 2 * both[..., 0, 1:] / total, 1.0).mean((0, 2)).float()
+
+
+def _intersections(masks: Tensor, num_classes: int) -> Tensor:
+    """[C-1, B, M, M]: how many voxels of each foreground class each two of [B, M, ...] label maps share."""
+    batch, count = masks.shape[:2]
+    both = torch.zeros(num_classes - 1, batch, count, count, dtype=torch.float64, device=masks.device)
+    with torch.autocast(masks.device.type, enabled=False):
+        for (part,) in _in_parts(_CHUNK, plain(masks)):
+            part, agreed = part.flatten(2), part.new_zeros(batch, 1, 0)
+            if not part.is_cuda:  # at most voxels all masks agree, and those need no product
+                highest = part.amax(1, keepdim=True)
+                is_disputed = (highest != part.amin(1, keepdim=True)).any(0)[0]
+                if 2 * is_disputed.count_nonzero() < len(is_disputed):
+                    part, agreed = part.index_select(2, is_disputed.nonzero()[:, 0]), highest * ~is_disputed
+            for index in range(1, num_classes):
+                member = (part == index).float()
+                both[index - 1] += member @ member.mT + (agreed == index).sum(2, keepdim=True)
+    return both
+
+
+def _in_parts(values: int, first: Tensor, *others: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    """All cut alike along their first spatial axis, into about so many `values` of the first."""
+    step = max(1, values * first.shape[2] // first.numel())
+    return zip(*(each.split(step, dim=2) for each in (first, *others)), strict=True)
 
 
 def _joint_iou(samples: Tensor, raters: Tensor, num_classes: int) -> Tensor:
-    _check_maps(samples, raters, num_classes)
-    dtype = torch.uint8 if num_classes <= 256 else torch.int32
-    return pairwise_iou(torch.cat([plain(samples).to(dtype), plain(raters).to(samples.device, dtype)], 1), num_classes)
+    return pairwise_iou(_joined(samples, raters, num_classes), num_classes)
 
 
-def _check_maps(samples: Tensor, raters: Tensor, num_classes: int) -> None:
+def _joined(samples: Tensor, raters: Tensor, num_classes: int) -> Tensor:
     _check(samples, raters)
     for masks in (samples, raters):
         check_values(masks, num_classes)
+    dtype = torch.uint8 if num_classes <= 256 else torch.int32
+    return torch.cat([plain(samples).to(dtype), plain(raters).to(samples.device, dtype)], 1)
 
 
 def _check(samples: Tensor, raters: Tensor) -> None:

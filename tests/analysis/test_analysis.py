@@ -82,7 +82,9 @@ def test_disagreement_is_counted_from_the_voters(voters, expected):
     assert disagreement(distances(samples, 2), np.array(voters, bool)) == pytest.approx(expected)
 
 
-def test_shapes_count_specks_and_edges():
+@pytest.mark.parametrize("at_once", [1, 200, 1000])
+def test_shapes_count_specks_and_edges(monkeypatch, at_once):
+    monkeypatch.setattr("monai_phiseg.analysis.shapes.VOXELS_AT_ONCE", at_once)
     masks = np.zeros((3, 9, 9), np.uint8)
     masks[:2, 1:4, 1:4], masks[1, 6, 6] = 1, 1
     pooled = pool_shapes([shape_statistics(masks)])

@@ -1,4 +1,5 @@
 import itertools
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,7 +11,14 @@ from ignite.engine import Engine
 from monai_phiseg.analysis import representative_samples
 from monai_phiseg.engines import MeanGED, MeanHungarianIoU, MeanSNCC
 from monai_phiseg.errors import InputError
-from monai_phiseg.metrics import SNCCMetric, compute_ged, compute_hungarian_iou, compute_mean_dice, compute_sncc
+from monai_phiseg.metrics import (
+    SNCCMetric,
+    compute_ged,
+    compute_hungarian_iou,
+    compute_mean_dice,
+    compute_sncc,
+    functional,
+)
 from monai_phiseg.transforms import SummariseSamples
 
 SETS = {
@@ -87,6 +95,25 @@ def test_sncc_equals_loops(seed, samples, raters, classes):
         for s, ys in zip(softmax.numpy(), theirs, strict=True)
     ]
     assert compute_sncc(softmax, torch.tensor(theirs)).tolist() == pytest.approx(expected, abs=1e-4)
+
+
+@settings(max_examples=30, deadline=None, derandomize=True)
+@given(**SETS, chunk=st.sampled_from([1, 700, 5000, 1 << 24]))
+def test_masks_that_mostly_agree_score_alike_in_parts_of_any_size(seed, samples, raters, classes, chunk):
+    rng = np.random.default_rng(seed)
+    shared = rng.integers(classes, size=(2, 1, 5, 30))
+    both = np.concatenate([masks(rng, samples + raters, classes), shared.repeat(samples + raters, 1)], axis=3)
+    softmax, theirs = torch.tensor(rng.normal(0, 3, (2, samples, classes, 5, 34))).softmax(2), both[:, samples:]
+    whole = compute_sncc(softmax, torch.tensor(theirs))
+    with mock.patch.object(functional, "_CHUNK", chunk):
+        torch.testing.assert_close(compute_sncc(softmax, torch.tensor(theirs)), whole)
+        found = functional.pairwise_iou(torch.tensor(both), classes)
+        dice = compute_mean_dice(torch.tensor(both[:, 0]), torch.tensor(theirs), classes)
+    np.testing.assert_allclose(found, [[[iou(a, b, classes) for a in each] for b in each] for each in both], atol=1e-6)
+    members = both[..., None] == np.arange(1, classes)
+    ours, others = members[:, :1], members[:, samples:]
+    expected = 2 * (ours & others).sum((2, 3)) / (ours.sum((2, 3)) + others.sum((2, 3)))
+    np.testing.assert_allclose(dice, expected.mean((1, 2)), atol=1e-6)
 
 
 def test_constant_maps_are_skipped_and_counted():
