@@ -14,7 +14,7 @@ from monai_phiseg.data.splits import complete_split
 from monai_phiseg.data.survey import Survey
 from monai_phiseg.distributed import say
 from monai_phiseg.engines import Segmenter, job, training
-from monai_phiseg.engines.config import read_config
+from monai_phiseg.engines.config import adopt_model, read_config
 from monai_phiseg.engines.mistakes import mistakes_named
 from monai_phiseg.engines.model import BUNDLES, METADATA, TEMPLATE, WEIGHTS, find_model, output_folder
 from monai_phiseg.engines.weights import load_weights
@@ -158,6 +158,8 @@ def _workflow(root: Path, name: str, configs: Sequence[PathLike], settings: dict
         workflow = ConfigWorkflow(
             str(base), str(root / METADATA), logging_file=False, workflow_type="train" if name == "train" else "infer"
         )
+    if name == "evaluate":  # it leaves the model's definition to inference.yaml, but settings may reach into that
+        adopt_model(workflow.parser.get(), root, {})
     for overrides in (*(read_config(find_config(config)) for config in configs), settings):
         for key, value in overrides.items():
             try:

@@ -82,7 +82,9 @@ def adopt_model(config: dict[str, Any], root: Path, defaults: dict[str, Any]) ->
 
 def changed(config: dict[str, Any], trained: dict[str, Any]) -> dict[str, Any]:
     """The top-level settings that are not as a trained bundle has them."""
-    return {key: value for key, value in config.items() if as_text(value) != as_text(trained.get(key))}
+    return {
+        key: value for key, value in config.items() if key not in trained or as_text(value) != as_text(trained[key])
+    }
 
 
 def lacks_architecture(definition: Any) -> bool:

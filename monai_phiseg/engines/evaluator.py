@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 from tqdm import tqdm
 
@@ -117,14 +116,14 @@ class Evaluator:
         prepared, raters = segmenter.prepare_case(case)
         labels, moments = segmenter.draw_to_score(prepared, self.num_samples, seed, moments=True)
         assert moments is not None
-        samples, moments = segmenter.unfiltered(prepared, labels), _on_upright(moments, prepared, self.dims)
-        classes = len(segmenter.labels)
+        moments, classes = _on_upright(moments, prepared), len(segmenter.labels)
         left_out = (math.prod(prepared.grid.shape) - raters[0].numel()) // len(as_images(raters, self.dims))
         is_coherent = self.dims == 3 or labels.shape[-1] == 1  # slices that are scored have no noise in common
         if is_coherent and self.interval_samples <= self.num_samples:
             finished = segmenter.finish(prepared, labels[: self.interval_samples].clone())
         else:
             finished = segmenter.segment(prepared, self.interval_samples, seed)
+        samples = segmenter.unfiltered(prepared, labels)
         consensus = regrid(finished["pred"], prepared.grid, prepared.upright)
         measured = segmenter.measure_both(prepared, finished["samples"], raters)
         volumes = np.array([each.samples for each in measured["volume"]])
@@ -193,11 +192,11 @@ def _digests(cases: Sequence[Case]) -> tuple[str, str]:
     return digest([content, sorted(places)]), digest(sorted(zip(files, places, strict=True)))
 
 
-def _on_upright(moments: Tensor, prepared: Prepared, dims: int) -> Tensor:
-    """What the model did not look at is certainly background. Each image that is scored lies together in memory."""
+def _on_upright(moments: Tensor, prepared: Prepared) -> Tensor:
+    """What the model did not look at is certainly background."""
     source, target = prepared.model_grid, prepared.upright
     box = overlap(source, target)
-    out = background_moments(len(moments) // 2).view(-1, 1, 1, 1).expand(-1, *target.shape)
-    out = out.movedim(3, 0).contiguous().movedim(0, 3) if dims == 2 else out.contiguous()
-    out[(slice(None), *box)] = regrid(moments, source, target.cropped(box)).to(torch.float32)
+    out = background_moments(len(moments) // 2).view(-1, 1, 1, 1).repeat(1, *target.shape)
+    for into, each in zip(out, moments, strict=True):  # one at a time, since `regrid` makes several copies
+        into[box] = regrid(each[None], source, target.cropped(box))[0]
     return out

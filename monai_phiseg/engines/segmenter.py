@@ -156,21 +156,22 @@ class Segmenter:
 
         With shared noise, one case's sampling error would not average out over its slices.
         """
+        if self.network.spatial_dims == 3:
+            return self.draw(prepared, num_samples, seed, **options)
         image = plain(prepared.data["image"])
-        parts = image.split(1, dim=-1) if self.network.spatial_dims == 2 else [image]
         shifts = self.inferer.presence_shifts(image, self.network)
         drawn = (
             self.inferer.draw(
                 x, self.network, num_samples, seed + z, shifts=None if shifts is None else shifts[z], **options
             )
-            for z, x in enumerate(parts)
+            for z, x in enumerate(image.split(1, dim=-1))
         )
         labels, moments = zip(*drawn, strict=True)
         return Drawn(torch.cat(labels, dim=-1), None if moments[0] is None else torch.cat(moments, dim=-1))
 
     def unfiltered(self, prepared: Prepared, labels: Tensor) -> Tensor:
-        """Samples as the network drew them, on the `upright` grid."""
-        return regrid_labels(labels, prepared.model_grid, prepared.upright)
+        """Samples as the network drew them, on the `upright` grid. Do not use `labels` afterwards."""
+        return regrid_labels(labels, prepared.model_grid, prepared.upright, inplace=True)
 
     def middle_patches(self, prepared: Prepared, raters: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """Batches of the training-sized patch in the middle of each image, and its raters, on the network's device."""

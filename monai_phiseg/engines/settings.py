@@ -84,7 +84,7 @@ _ARGUMENT_RULES: Rules = {
 
 def check_settings(config: dict[str, Any], known: dict[str, Any], new: Container[str]) -> None:
     """`known` is the template, and `new` what no trained model has set. Numbers and modalities get their usual form."""
-    _refuse_unread(config, known)
+    _refuse_unread(config, known, new)
     for key, value in config.items():
         if value is None or _is_computed(value):
             continue
@@ -123,10 +123,10 @@ def _check(key: str, value: Any, rule: Rule | None) -> None:
         raise InputError(f"{key} is {value!r}; use {rule[1]}")
 
 
-def _refuse_unread(config: dict[str, Any], known: dict[str, Any]) -> None:
-    """A setting that is neither in `known` nor referred to from there."""
+def _refuse_unread(config: dict[str, Any], known: dict[str, Any], new: Container[str]) -> None:
+    """A `new` setting that is neither in `known` nor referred to from there."""
     read = {*reachable(config, [*known, *_MONAI_KEYS])}
-    unread = [(key, [*known]) for key in config if key not in read]
+    unread = [(key, [*known]) for key in config if key in new and key not in read]
     for section in ("train", "validate"):
         used = [*known.get(section, ()), *_sections(config, section)]
         unread += [

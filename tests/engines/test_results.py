@@ -173,6 +173,9 @@ def test_compare_pairs_the_cases_and_refuses_other_ones(demo, tmp_path):
     assert ged["p_slicewise"] == pytest.approx(stats.ttest_rel(*columns).pvalue)
     assert warm["measurements"]["volume"]["calibrated"] and not cold["measurements"]["volume"]["calibrated"]
     assert ged["low"] > 0 and ged["p"] <= ged["p_holm"] < 0.05
+    assert evaluate("nested", **{"inferer#temperature": 0.0})["ged"] == cold["ged"]
+    with pytest.raises(InputError, match="nothing reads the setting 'temperature'"):
+        evaluate("twice", **{"inferer#temperature": 0.0, "temperature": 0.5})
     evaluate("other", split="validation")
     with pytest.raises(InputError, match="other cases"):
         api.compare([tmp_path / "warm", tmp_path / "other"], tmp_path / "out2")
