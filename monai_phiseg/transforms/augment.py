@@ -58,7 +58,7 @@ class BatchAugment:
         """
         chosen = torch.rand(len(image), device=image.device) < self.warp_share * strength
         warp = partial(F.grid_sample, grid=self._grid(chosen), align_corners=False)
-        return self._intensities(warp(image.float()), chosen), interpolate_labels(warp, raters, classes)
+        return self._intensities(warp(image.float()), chosen), interpolate_labels(warp, raters, range(1, classes))
 
     def _grid(self, warp: Tensor) -> Tensor:
         dims, batch, device = len(self.patch_size), len(warp), warp.device

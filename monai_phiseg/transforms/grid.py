@@ -5,7 +5,9 @@ the samples of one CT. Here each axis is treated on its own, and only where the 
 """
 
 import itertools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import nibabel as nib
@@ -18,6 +20,7 @@ from monai_phiseg.io.writing import in_file_order
 from monai_phiseg.threads import in_threads
 
 Box = tuple[slice, ...]
+TILE = 1 << 18  # voxels
 
 
 class Grid(NamedTuple):
@@ -130,22 +133,29 @@ def regrid_labels(labels: Tensor, source: Grid, target: Grid, inplace: bool = Fa
     if source.transposed(order).matches(target):
         return labels.permute(0, *(1 + axis for axis in order))
     out = torch.from_numpy(lazy_zeros(len(labels), target.shape, np.uint8))
-    box = bounding_box(labels, margin=1)
-    labels, source = labels[(slice(None), *box)], source.cropped(box)
-    box = overlap(source, target)
-    target = target.cropped(box)
-    if 0 in target.shape:
-        return out
-    exact = all((positions == positions.round()).all() for _, positions in _positions(source, target))
-    step, classes = max(1, (1 << 22) // int(np.prod(target.shape))), int(labels.max()) + 1
-    for start in range(0, len(labels), step):
-        part = labels[start : start + step]
-        if exact or classes == 1:
-            part = regrid(part, source, target)
-        else:
-            part = interpolate_labels(lambda share: regrid(share, source, target), part, classes)
-        out[(slice(start, start + step), *box)] = part
+    for tile in _tiles(overlap(source.cropped(bounding_box(labels, margin=1)), target)):
+        into = target.cropped(tile)
+        axes = sorted((axis, places.clip(0, source.shape[axis] - 1)) for axis, places in _positions(source, into))
+        near = tuple(slice(math.floor(places.min()), math.ceil(places.max()) + 1) for _, places in axes)
+        move = partial(regrid, source=source.cropped(near), target=into)
+        is_exact = all((places == places.round()).all() for _, places in axes)
+        step = max(1, 8 * TILE // max(math.prod(into.shape), labels[0][near].numel()))
+        for part, result in zip(labels[:, *near].split(step), out[:, *tile].split(step), strict=True):
+            if present := (part.flatten().byte().bincount()[1:].nonzero()[:, 0] + 1).tolist():
+                result.copy_(move(part) if is_exact else interpolate_labels(move, part, present))
     return out
+
+
+def _tiles(box: Box) -> Iterator[Box]:
+    """Each holds few of the classes, and stays in the cache."""
+    shape = [side.stop - side.start for side in box]
+    if math.prod(shape) > TILE:
+        axis = int(np.argmax(shape))
+        middle = (box[axis].start + box[axis].stop) // 2
+        for half in (slice(box[axis].start, middle), slice(middle, box[axis].stop)):
+            yield from _tiles((*box[:axis], half, *box[axis + 1 :]))
+    elif all(shape):
+        yield box
 
 
 def lazy_zeros(count: int, shape: Sequence[int], dtype: type) -> np.ndarray:
@@ -158,11 +168,12 @@ def in_memory_order(labels: Tensor) -> Tensor:
     return labels.permute(0, *sorted(range(1, labels.dim()), key=labels.stride, reverse=True))
 
 
-def interpolate_labels(interpolate: Callable[[Tensor], Tensor], labels: Tensor, classes: int) -> Tensor:
+def interpolate_labels(interpolate: Callable[[Tensor], Tensor], labels: Tensor, foreground: Sequence[int]) -> Tensor:
     """Interpolate each class's share and take the largest. Taking the nearest voxel would fray small outlines."""
-    best = interpolate((labels == 1).float())
-    background, out = 1 - best, torch.ones_like(best, dtype=torch.uint8)
-    for index in range(2, classes):
+    first, *others = foreground
+    best = interpolate((labels == first).float())
+    background, out = 1 - best, torch.full_like(best, first, dtype=torch.uint8)
+    for index in others:
         share = interpolate((labels == index).float())
         out, best, background = out.masked_fill(share > best, index), torch.maximum(share, best), background - share
     return out * (best > background)

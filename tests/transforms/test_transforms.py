@@ -1,3 +1,5 @@
+from unittest import mock
+
 import nibabel as nib
 import numpy as np
 import pytest
@@ -58,6 +60,22 @@ def test_samples_in_any_layout_are_turned_in_place_as_nibabel_turns_them(axcodes
     turn = nib.orientations.ornt_transform(nib.io_orientation(source.affine), nib.orientations.axcodes2ornt(axcodes))
     expected = np.stack([nib.apply_orientation(each, turn) for each in labels.numpy()])
     np.testing.assert_array_equal(regrid_labels(labels, source, source.oriented(axcodes), inplace=True), expected)
+
+
+@settings(max_examples=30, deadline=None, derandomize=True)
+@given(axcodes=AXCODES, shape=st.tuples(*[st.integers(1, 16)] * 3), tile=st.sampled_from([20, 200, 1 << 18]))
+def test_resampled_labels_take_the_class_with_the_largest_share(axcodes, shape, tile):
+    rng = np.random.default_rng(shape)
+    labels = np.zeros((3, 9, 8, 7), np.uint8)
+    labels[:, 1:, :6, 2:] = np.kron(rng.choice([0, 2, 3, 7], (3, 4, 3, 5)), np.ones((1, 2, 2, 1)))
+    source = Grid(scanfiles.AXIAL, labels.shape[1:])
+    target = source.oriented(axcodes).resized(np.array(shape))
+    with mock.patch("monai_phiseg.transforms.grid.TILE", tile):
+        found = regrid_labels(torch.from_numpy(labels), source, target).numpy()
+    places = source.index_of(nib.affines.apply_affine(target.affine, np.indices(shape).reshape(3, -1).T)).T
+    for ours, each in zip(found, labels, strict=True):
+        shares = [ndimage.map_coordinates(1.0 * (each == c), places, order=1, mode="nearest") for c in range(8)]
+        np.testing.assert_allclose(np.choose(ours.ravel(), shares), np.max(shares, 0), atol=1e-3)
 
 
 def test_spacing_within_the_range_is_left_alone():
