@@ -15,7 +15,6 @@ from monai.networks.nets import UNet
 from timing import now, seconds, show
 
 from monai_phiseg import PHiSeg, PHiSegLoss, Sampler, api
-from monai_phiseg.analysis.scoring import score_case
 from monai_phiseg.data import write_phantoms
 from monai_phiseg.metrics import compute_ged, compute_hungarian_iou, compute_sncc
 from monai_phiseg.networks.precision import default_device
@@ -130,8 +129,3 @@ def metrics() -> None:
             ("S_NCC", partial(compute_sncc, softmax, raters)),
         ):
             show(f"{name} of {count} of {size}, {classes} classes", seconds(function, 2, 1))
-    squares = sum(torch.meshgrid([torch.linspace(-1, 1, n) ** 2 for n in (320, 320, 200)], indexing="ij"))
-    balls = torch.stack([(squares < 0.5 + index / 1000).byte() for index in range(100)])
-    chance = torch.stack([squares, 1.1 - squares]).mul(25).softmax(0)
-    score = partial(score_case, balls, balls[::25], torch.cat([chance, (chance + 1e-8).log()]), 3)
-    show("all of evaluate's scores, 100 balls in 320x320x200", seconds(score, 1, 0))

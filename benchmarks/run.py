@@ -3,6 +3,7 @@
 import sys
 
 import commands
+import masks
 import networks
 import profiles
 import reading
@@ -18,6 +19,7 @@ PARTS = {
     "reading": reading.main,
     "commands": commands.commands,
     "volumes": commands.volumes,
+    "masks": masks.main,
     "profiles": profiles.profiles,
 }
 
