@@ -132,7 +132,7 @@ class Evaluator:
             for at, row in enumerate(score_case(samples, raters, moments, self.dims, left_out))
         ]
         return {
-            "rows": [row | {"shown": to_show(row, samples, raters)} for row in rows],
+            "rows": [row | {"shown": to_show(row, samples, raters, prepared.upright)} for row in rows],
             "calibration": calibration_sums(moments[:classes], raters),
             "measured": measured,
             "disagreement": segmenter.disagreement(distances(finished["samples"], classes), volumes),

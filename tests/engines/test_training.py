@@ -81,9 +81,9 @@ def test_a_volume_is_shown_at_its_most_marked_slice_with_samples_and_raters_in_r
     datalist = write_phantoms(tmp_path / "data", (2, 1, 1), (20, 16, 6), raters=2)
     segmenter = api.load_model(api.train(datalist, tmp_path / "model", ["3d"], axcodes="PRS", **QUICK))
     cases = load_dataset(datalist).split("test")
-    _, raters = segmenter.prepare_case(cases[0])
+    prepared, raters = segmenter.prepare_case(cases[0])
     row = {"index": 0, "slice": None, "ged": 0.0, "raters": {"found": 2}, "representatives": [1, 0]}
-    example = pick_examples(segmenter, cases, [row | {"shown": to_show(row, raters, raters)}])[0]
+    example = pick_examples(segmenter, cases, [row | {"shown": to_show(row, raters, raters, prepared.upright)}])[0]
     np.testing.assert_array_equal(example.samples, example.raters[::-1])
     marked = sum(np.count_nonzero(read_scan(file).array, (0, 1)) for file in cases[0].labels)
     assert np.count_nonzero(example.raters) == marked.max() > 0
