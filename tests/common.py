@@ -1,18 +1,22 @@
 """What several test files share."""
 
 import csv
+import json
 import os
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from monai_phiseg import PHiSeg
+from monai_phiseg.data import Phantom
 
 ROOT = Path(__file__).parents[1]
 TRAIN = ROOT / "bundles/phiseg/configs/train.yaml"
+AFFINE = np.array([[-1, 0, 0, 30], [0, -1, 0, -20], [0, 0, 2.5, 100], [0, 0, 0, 1.0]])
 # Settings for a training that takes a second.
 QUICK = {"epochs": 2, "steps_per_epoch": 2, "batch_size": 2, "val_samples": 2, "network_def#width": 0.25}
 
@@ -54,3 +58,13 @@ def rows(path):
 
 def weights(model):
     return torch.load(model / "models/model.pt", weights_only=True)
+
+
+def scan(seed=0):
+    rng = np.random.default_rng(seed)
+    phantom = Phantom.random((64, 64), rng)
+    return np.stack([phantom.image(rng) for _ in range(3)], axis=-1).astype(np.int16)
+
+
+def record(folder):
+    return json.loads((folder / "measurements.json").read_text())

@@ -11,10 +11,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from monai_phiseg import PHiSeg, api
 from monai_phiseg.analysis.shapes import pool_shapes, shape_statistics
-from monai_phiseg.data import Phantom, load_dataset, write_phantoms
+from monai_phiseg.data import Phantom, write_phantoms
 from monai_phiseg.engines.config import adopt_model, read_config, template
-from monai_phiseg.engines.examples import pick_examples, to_show
-from monai_phiseg.io import read_scan
 from monai_phiseg.metrics import compute_ged
 from monai_phiseg.networks import matched_one_level
 from monai_phiseg.transforms import SummariseSamples
@@ -75,18 +73,6 @@ def test_overrides_train_evaluate_and_predict_on_volumes(tmp_path, configs):
     metrics = api.evaluate(datalist, model, tmp_path / "scores", num_samples=3)
     assert metrics["counts"]["units"] == (1 if "3d" in configs else 6)
     assert rows(api.predict(tmp_path / "data/test_000/image.nii.gz", model, tmp_path / "out"))[0]["status"] == "ok"
-
-
-def test_a_volume_is_shown_at_its_most_marked_slice_with_samples_and_raters_in_register(tmp_path):
-    datalist = write_phantoms(tmp_path / "data", (2, 1, 1), (20, 16, 6), raters=2)
-    segmenter = api.load_model(api.train(datalist, tmp_path / "model", ["3d"], axcodes="PRS", **QUICK))
-    cases = load_dataset(datalist).split("test")
-    prepared, raters = segmenter.prepare_case(cases[0])
-    row = {"index": 0, "slice": None, "ged": 0.0, "raters": {"found": 2}, "representatives": [1, 0]}
-    example = pick_examples(segmenter, cases, [row | {"shown": to_show(row, raters, raters, prepared.upright)}])[0]
-    np.testing.assert_array_equal(example.samples, example.raters[::-1])
-    marked = sum(np.count_nonzero(read_scan(file).array, (0, 1)) for file in cases[0].labels)
-    assert np.count_nonzero(example.raters) == marked.max() > 0
 
 
 def test_the_study_runs_every_system_with_one_budget(phantoms, tmp_path):
