@@ -123,8 +123,8 @@ class Evaluator:
             finished = segmenter.finish(prepared, labels[: self.interval_samples].clone())
         else:
             finished = segmenter.segment(prepared, self.interval_samples, seed)
-        samples = segmenter.unfiltered(prepared, labels)
-        consensus = regrid(finished["pred"], prepared.grid, prepared.upright)
+        samples, upright = segmenter.unfiltered(prepared, labels), prepared.upright
+        consensus = regrid(finished["pred"], prepared.grid, upright)
         measured = segmenter.measure_both(prepared, finished["samples"], raters)
         volumes = np.array([each.samples for each in measured["volume"]])
         rows = [
@@ -132,7 +132,7 @@ class Evaluator:
             for at, row in enumerate(score_case(samples, raters, moments, self.dims, left_out))
         ]
         return {
-            "rows": [row | {"shown": to_show(row, samples, raters, prepared.upright)} for row in rows],
+            "rows": [row | {"shown": to_show(row, samples, raters, upright)} for row in rows],
             "calibration": calibration_sums(moments[:classes], raters),
             "measured": measured,
             "disagreement": segmenter.disagreement(distances(finished["samples"], classes), volumes),

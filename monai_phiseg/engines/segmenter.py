@@ -142,9 +142,9 @@ class Segmenter:
                 raters = raters_at_point(raters, prepared.grid, prepared.data["point"])
         whole = prepared.upright
         raters = regrid_labels(raters, prepared.grid, whole)
-        seen = overlap(prepared.model_grid, whole)
-        plane = union(seen, bounding_box(raters) if raters.any() else seen)[:2]
-        scored = (*widened(plane, 1, whole.shape), slice(0, whole.shape[2]))
+        seen, marked = overlap(prepared.model_grid, whole), bounding_box(raters)
+        box = union(seen, marked) if raters[:, *marked].any() else seen
+        scored = (*widened(box, 1, whole.shape)[:2], slice(0, whole.shape[2]))
         return prepared._replace(scored=scored), raters[:, *scored]
 
     def draw(self, prepared: Prepared, num_samples: int, seed: int, **options: Any) -> Drawn:

@@ -107,7 +107,7 @@ def _intersections(masks: Tensor, num_classes: int) -> Tensor:
     with torch.autocast(masks.device.type, enabled=False):
         for (part,) in _in_parts(_CHUNK, plain(masks)):
             part, agreed = part.flatten(2), part.new_zeros(batch, 1, 0)
-            if not part.is_cuda:  # at most voxels all masks agree, and those need no product
+            if not part.is_cuda:  # most voxels are the same in every mask, and need no product
                 highest = part.amax(1, keepdim=True)
                 is_disputed = (highest != part.amin(1, keepdim=True)).any(0)[0]
                 if 2 * is_disputed.count_nonzero() < len(is_disputed):

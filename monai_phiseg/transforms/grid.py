@@ -191,7 +191,7 @@ def bounding_box(labels: Tensor, margin: int = 0) -> Box:
 
 def widened(box: Sequence[slice], margin: int, shape: Sequence[int]) -> Box:
     """No further than an array of that shape."""
-    return tuple(slice(max(0, s.start - margin), min(n, s.stop + margin)) for s, n in zip(box, shape, strict=False))
+    return tuple(slice(max(0, s.start - margin), min(n, s.stop + margin)) for s, n in zip(box, shape, strict=True))
 
 
 def union(*boxes: Box) -> Box:
