@@ -1,9 +1,7 @@
 """Coherent samples of images of any size."""
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
-from functools import reduce
 from typing import Any, NamedTuple
 
 import torch
@@ -11,16 +9,15 @@ from monai.inferers import Inferer
 from torch import Tensor
 
 from monai_phiseg.errors import InputError
+from monai_phiseg.inferers.blending import Piece, blended
 from monai_phiseg.inferers.neighbours import terms
-from monai_phiseg.inferers.windows import Axis, crop_noise, on_canvas
+from monai_phiseg.inferers.windows import Axis, on_canvas
 from monai_phiseg.metrics.functional import EPSILON
 from monai_phiseg.networks import Sampler
 from monai_phiseg.networks.base import presence_noise_unit, presence_score
 from monai_phiseg.networks.blocks import like, plain
 from monai_phiseg.transforms.grid import as_images
 from monai_phiseg.transforms.samples import largest_shapes
-
-BLENDED_LOGITS = 1 << 26  # held at once on the host, however many samples are drawn
 
 
 class Drawn(NamedTuple):
@@ -178,8 +175,7 @@ class SamplingInferer(Inferer):
         generator: torch.Generator | None,
         temperature: float | list[float],
         shifts: Tensor | None,
-    ) -> Iterator[tuple[slice, slice, tuple[slice, ...], Tensor]]:
-        """Finished logits, piece by piece: which images, which samples, where, and their values."""
+    ) -> Iterator[Piece]:
         net = sampler.fast
         axes = [
             Axis(length, window[axis], self.overlap, [stride[axis] for stride in net.latent_strides])
@@ -195,43 +191,4 @@ class SamplingInferer(Inferer):
         if shifts is not None:
             noise[-1] = noise[-1].clone()
             noise[-1][:, :, -1] += shifts.view(-1, 1, 1, 1)
-
-        if all(len(axis.starts) == 1 for axis in axes):
-            inner, place = zip(*(axis.visible() for axis in axes), strict=True)
-            for which, samples, logits in sampler.chunks(canvas, noise):
-                yield which, samples, place, logits[(..., *inner)]
-            return
-        slab = net.out_channels * window[0] * math.prod(canvas.shape[3:])
-        budget = max(BLENDED_LOGITS, sampler.activations) if sampler.device.type == "cuda" else BLENDED_LOGITS
-        group = min(count, max(1, budget // slab))
-        batch = max(1, budget // 4 // (slab * group))
-        for first, start in itertools.product(range(0, len(images), batch), range(0, count, group)):
-            which, samples = slice(first, first + batch), slice(start, start + group)
-            for place, logits in _blend(sampler, canvas[which], [level[which, samples] for level in noise], axes):
-                yield which, samples, place, logits
-
-
-def _blend(sampler: Sampler, canvas: Tensor, noise: list[Tensor], axes: list[Axis]) -> Iterator[tuple[tuple, Tensor]]:
-    """Sweep the first axis with one slab of windows, and hand over each part that no later window touches."""
-    net, sweep, window = sampler.fast, axes[0], [axis.window for axis in axes]
-    weights = [axis.weights(sampler.device) for axis in axes]
-    slab = torch.zeros((*noise[0].shape[:2], net.out_channels, sweep.window, *canvas.shape[3:]), device=sampler.device)
-    for row in sweep.starts:
-        strip = canvas[:, :, row : row + sweep.window].to(sampler.device)
-        for corner in itertools.product([row], *(axis.starts for axis in axes[1:])):
-            place: tuple = (
-                ...,
-                *(slice(start, start + side) for start, side in zip(corner[1:], window[1:], strict=True)),
-            )
-            weight = reduce(lambda a, b: a[..., None] * b, (each[at] for each, at in zip(weights, corner, strict=True)))
-            for which, samples, logits in sampler.chunks(
-                strip[place], crop_noise(noise, net.latent_strides, corner, window)
-            ):
-                slab[which, samples][place].addcmul_(logits, weight)
-        done = sweep.window if row == sweep.starts[-1] else sweep.step
-        inner, where = zip(sweep.visible(row, row + done), *(axis.visible() for axis in axes[1:]), strict=True)
-        for_image = slab[(..., *inner)]
-        if for_image.numel():
-            yield where, for_image
-        kept = slab[:, :, :, done:].clone()
-        slab.zero_()[:, :, :, : kept.shape[3]] = kept
+        return blended(sampler, canvas, noise, axes)

@@ -74,19 +74,28 @@ class Sampler:
             self.refresh()
 
     @torch.no_grad()
-    def chunks(self, image: Tensor, noise: list[Tensor]) -> Iterator[tuple[slice, slice, Tensor]]:
-        """Which images, which samples, and their logits, which last until the next chunk."""
+    def encoded(self, image: Tensor) -> list[Tensor]:
+        return self._call(self.encode, image.to(self.device, self.dtype))
+
+    @torch.no_grad()
+    def chunks(
+        self, image: Tensor, noise: list[Tensor], encoded: list[Tensor] | None = None
+    ) -> Iterator[tuple[slice, slice, Tensor]]:
+        """Which images, which samples, and their logits, which last until the next chunk.
+
+        A batch of one image may come with its `encoded` form.
+        """
         size, count = list(image.shape[2:]), noise[0].shape[1]
         fitting = self.fast.fitting(size, self.activations)
         per_chunk = -(-count // -(-count // fitting))  # equal chunks, so that few shapes need kernels or graphs
         step = max(1, fitting // max(count, 4))  # encoding an image takes the memory of a few samples
         for first in range(0, len(image), step):
             images = slice(first, first + step)
-            part = image[images].to(self.device, self.dtype)
-            if per_chunk == count:
+            if per_chunk == count and not encoded:
+                part = image[images].to(self.device, self.dtype)
                 yield images, slice(0, count), self.graphed(part, *(n[images].to(self.device) for n in noise))
                 continue
-            conditions = self._call(self.encode, part)
+            conditions = encoded or self.encoded(image[images])
             for start in range(0, count, per_chunk):
                 samples = slice(start, min(count, start + per_chunk))
                 chunk = [level[images, samples].to(self.device) for level in noise]

@@ -10,7 +10,7 @@ from monai import transforms as M
 from monai.data import decollate_batch, list_data_collate
 
 from monai_phiseg import Sampler, SamplingInferer
-from monai_phiseg.inferers import sampling
+from monai_phiseg.inferers import blending, sampling
 from monai_phiseg.networks import SamplingNetwork
 from monai_phiseg.transforms import SummariseSamplesd
 
@@ -47,10 +47,23 @@ def test_windows_give_exactly_the_whole_images_samples(dims, steps, budget):
     network, image = Pointwise(dims), torch.randn(1, *(8 + 4 * step for step in steps))
     whole = exact(network, None, 5, seed=3).draw(image, network, moments=True)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sampling, "BLENDED_LOGITS", budget)
+        patch.setattr(blending, "BLENDED_LOGITS", budget)
         windowed = exact(network, [8] * dims, 5, seed=3).draw(image, network, moments=True)
     torch.testing.assert_close(windowed.moments, whole.moments, atol=1e-4, rtol=1e-4)
     assert (windowed.labels != whole.labels).float().mean() < 1e-4
+
+
+@pytest.mark.parametrize("dims", [2, 3])
+@pytest.mark.parametrize(("count", "room_for_all"), [(40, True), (3, False)])
+def test_samples_that_are_blended_one_by_one_share_their_encoded_windows(dims, count, room_for_all, monkeypatch):
+    network, image, calls = Pointwise(dims), torch.randn(1, 16, 16, 16), []
+    monkeypatch.setattr(Pointwise, "encode_image", lambda _, x: calls.append(len(x)) or [x.clone()])
+    together = exact(network, [8] * dims, count, seed=1).draw(image, network).labels
+    windows = 3**dims * (16 if dims == 2 else 1)
+    calls.clear()
+    monkeypatch.setattr(blending, "BLENDED_LOGITS", 1)
+    assert torch.equal(exact(network, [8] * dims, count, seed=1).draw(image, network).labels, together)
+    assert sum(calls) == windows if room_for_all else windows < sum(calls) < count * windows
 
 
 @settings(max_examples=20, deadline=None, derandomize=True)
