@@ -14,7 +14,7 @@ from monai.losses import DiceCELoss
 from monai.networks.nets import UNet
 from timing import now, seconds, show
 
-from monai_phiseg import PHiSeg, PHiSegLoss, Sampler, api
+from monai_phiseg import PHiSeg, PHiSegLoss, Sampler, SamplingInferer, api
 from monai_phiseg.data import write_phantoms
 from monai_phiseg.metrics import compute_ged, compute_hungarian_iou, compute_sncc
 from monai_phiseg.networks.precision import default_device
@@ -63,6 +63,14 @@ def sampling() -> None:
         image = torch.randn(1, 1, *size, device=DEVICE)
         for count in counts:
             show(f"{count} of {size}, {classes} classes: lean, Sampler", seconds(partial(sampler, image, count), 2))
+
+
+def windows() -> None:
+    """Volumes so large that their samples are blended a few at a time."""
+    for side, classes, shape in ((48, 2, (170, 300, 260)), (128, 3, (180, 370, 250)), (128, 10, (180, 250, 180))):
+        network = PHiSeg(3, 1, classes, "lean", strides=[2] * (side.bit_length() - 2)).to(DEVICE)
+        draw = partial(SamplingInferer([side] * 3, 16, seed=0), torch.randn(1, 1, *shape), network)
+        show(f"16 of {shape}, {classes} classes, windows of {side}", seconds(draw, 1, 0))
 
 
 def step_time(network: torch.nn.Module, loss: Callable[..., torch.Tensor], *shape: int, repeats: int = 5) -> float:

@@ -12,8 +12,8 @@ from timing import now, seconds, show
 from torch.profiler import ProfilerActivity, profile
 
 from monai_phiseg import PHiSeg, Sampler, SamplingInferer
+from monai_phiseg.allocator import keep_freed_memory
 from monai_phiseg.data import write_phantoms
-from monai_phiseg.engines.allocator import keep_freed_memory
 
 ROWS = 8
 

@@ -13,6 +13,7 @@ from monai_phiseg.networks.precision import fast_dtype
 
 PARTS = {
     "sampling": networks.sampling,
+    "windows": networks.windows,
     "training": networks.training,
     "drop-in": networks.drop_in,
     "metrics": networks.metrics,

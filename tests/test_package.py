@@ -10,7 +10,7 @@ from common import ROOT, python
 from monai_phiseg import cli
 
 LAYERS = [
-    {"errors", "distributed", "threads", "bundles", "configs"},
+    {"allocator", "errors", "distributed", "threads", "bundles", "configs"},
     {"networks", "losses", "metrics", "transforms", "io"},
     {"inferers", "analysis", "data"},
     {"engines", "report", "explore"},

@@ -13,9 +13,9 @@ from monai.engines import Trainer
 from torch import Tensor
 
 from monai_phiseg import distributed
+from monai_phiseg.allocator import keep_freed_memory
 from monai_phiseg.analysis.statistics import t_test_p_value
 from monai_phiseg.data import PatchLoader
-from monai_phiseg.engines.allocator import keep_freed_memory
 from monai_phiseg.engines.step import TrainStep
 from monai_phiseg.engines.teacher import PresenceTeacher
 from monai_phiseg.engines.weights import load_file, save_file

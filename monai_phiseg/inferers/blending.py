@@ -3,11 +3,13 @@
 import itertools
 import math
 from collections.abc import Iterator
+from contextlib import nullcontext
 from functools import reduce
 
 import torch
 from torch import Tensor
 
+from monai_phiseg.allocator import freed_memory_kept
 from monai_phiseg.inferers.windows import Axis, crop_noise
 from monai_phiseg.networks import Sampler
 
@@ -30,13 +32,14 @@ def blended(sampler: Sampler, canvas: Tensor, noise: list[Tensor], axes: list[Ax
     batch = max(1, budget // 4 // (slab * group))  # 1 wherever there are several groups
     # As many bytes as the image's labels take. A GPU has larger groups, and its graphs include the encoder.
     room = 0 if on_gpu or group == count else max(BLENDED_LOGITS, count * canvas[0, 0].numel())
-    for first in range(0, len(canvas), batch):
-        which, encoded = slice(first, first + batch), _Encoded(sampler, room)
-        for start in range(0, count, group):
-            samples = slice(start, start + group)
-            own = [level[which, samples] for level in noise]
-            for place, logits in _sweep(sampler, canvas[which], own, axes, encoded):
-                yield which, samples, place, logits
+    with freed_memory_kept() if len(axes) == 3 and not on_gpu else nullcontext():
+        for first in range(0, len(canvas), batch):
+            which, encoded = slice(first, first + batch), _Encoded(sampler, room)
+            for start in range(0, count, group):
+                samples = slice(start, start + group)
+                own = [level[which, samples] for level in noise]
+                for place, logits in _sweep(sampler, canvas[which], own, axes, encoded):
+                    yield which, samples, place, logits
 
 
 class _Encoded:

@@ -63,7 +63,15 @@ def pool(x: Tensor, stride: list[int]) -> Tensor:
         return x
     if len(stride) == 2:
         return F.avg_pool2d(x, kernel, ceil_mode=True)
+    if x.stride(1) == 1 and not x.is_cuda:  # only the 2D kernel takes channels last, and without a copy
+        planes = _pool_channels_last(x.movedim(1, -1).flatten(0, 1), kernel[1:])
+        columns = _pool_channels_last(per_sample(planes.flatten(1, 2), x.shape[0]), [kernel[0], 1])
+        return columns.unflatten(2, list(planes.shape[1:3])).movedim(-1, 1)
     return F.avg_pool3d(x if x.is_cuda else x.float(), kernel, ceil_mode=True).to(x.dtype)  # no bf16 on the CPU
+
+
+def _pool_channels_last(x: Tensor, kernel: list[int]) -> Tensor:
+    return F.avg_pool2d(x.movedim(-1, 1), kernel, ceil_mode=True).movedim(1, -1)
 
 
 class Pool(nn.Module):

@@ -11,7 +11,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from monai_phiseg import DeterministicUNet, PHiSeg, PHiSegLoss, ProbabilisticUNet, Sampler
 from monai_phiseg.errors import InputError
 from monai_phiseg.networks.base import presence_score, presence_unit
-from monai_phiseg.networks.blocks import PixelShuffle, SmoothLogits, conv
+from monai_phiseg.networks.blocks import PixelShuffle, SmoothLogits, conv, pool
 
 KINDS = {
     "compact": {},
@@ -269,3 +269,16 @@ def test_logits_grow_as_torch_interpolates_them(axes):
     weights = torch.randn_like(theirs)
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(torch.autograd.grad(ours, x, weights), torch.autograd.grad(theirs, x, weights))
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(st.integers(1, 2), st.integers(1, 3), st.lists(st.tuples(*[st.integers(1, 7)] * 2), min_size=3, max_size=3))
+def test_a_channels_last_volume_is_pooled_as_torch_pools_it(batch, channels, axes):
+    size, stride = zip(*axes, strict=True)
+    x = torch.randn(batch, *size, channels, requires_grad=True).movedim(-1, 1)
+    ours = pool(x, list(stride))
+    theirs = torch.nn.functional.avg_pool3d(x, list(map(min, size, stride)), ceil_mode=True)
+    weights = torch.randn_like(theirs)
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(torch.autograd.grad(ours, x, weights), torch.autograd.grad(theirs, x, weights))
+    assert ours.is_contiguous(memory_format=torch.channels_last_3d)
