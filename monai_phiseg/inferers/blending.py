@@ -14,6 +14,7 @@ from monai_phiseg.inferers.windows import Axis, crop_noise
 from monai_phiseg.networks import Sampler
 
 BLENDED_LOGITS = 1 << 26  # held at once on the host, however many samples are drawn
+LARGE_SLAB = 1 << 23  # below it, handing kept memory back costs more than keeping it saves
 
 Piece = tuple[slice, slice, tuple[slice, ...], Tensor]  # which images, which samples, where, and their logits
 
@@ -32,7 +33,7 @@ def blended(sampler: Sampler, canvas: Tensor, noise: list[Tensor], axes: list[Ax
     batch = max(1, budget // 4 // (slab * group))  # 1 wherever there are several groups
     # As many bytes as the image's labels take. A GPU has larger groups, and its graphs include the encoder.
     room = 0 if on_gpu or group == count else max(BLENDED_LOGITS, count * canvas[0, 0].numel())
-    with freed_memory_kept() if len(axes) == 3 and not on_gpu else nullcontext():
+    with freed_memory_kept() if slab * group >= LARGE_SLAB and not on_gpu else nullcontext():
         for first in range(0, len(canvas), batch):
             which, encoded = slice(first, first + batch), _Encoded(sampler, room)
             for start in range(0, count, group):
