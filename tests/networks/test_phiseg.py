@@ -277,7 +277,7 @@ def test_a_channels_last_volume_is_pooled_as_torch_pools_it(batch, channels, axe
     size, stride = zip(*axes, strict=True)
     x = torch.randn(batch, *size, channels, requires_grad=True).movedim(-1, 1)
     ours = pool(x, list(stride))
-    theirs = torch.nn.functional.avg_pool3d(x, list(map(min, size, stride)), ceil_mode=True)
+    theirs = torch.nn.functional.avg_pool3d(x, list(map(min, axes)), ceil_mode=True)
     weights = torch.randn_like(theirs)
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(torch.autograd.grad(ours, x, weights), torch.autograd.grad(theirs, x, weights))
