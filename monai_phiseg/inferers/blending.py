@@ -14,7 +14,7 @@ from monai_phiseg.inferers.windows import Axis, crop_noise
 from monai_phiseg.networks import Sampler
 
 BLENDED_LOGITS = 1 << 26  # held at once on the host, however many samples are drawn
-LARGE_SLAB = 1 << 23  # below it, handing kept memory back costs more than keeping it saves
+LARGE_SLAB = 1 << 23  # 32 MB; smaller jobs are spared the milliseconds that handing kept memory back takes
 
 Piece = tuple[slice, slice, tuple[slice, ...], Tensor]  # which images, which samples, where, and their logits
 
