@@ -43,6 +43,12 @@ def test_help_and_the_top_level_import_nothing_heavy():
     assert result.stdout.strip() == "set()"
 
 
+def test_the_commands_load_no_compiler_that_monai_does_not():
+    added = "before = set(sys.modules); import monai_phiseg.api; print(*set(sys.modules) - before)"
+    names = set(python("-c", f"import sys, monai; {added}").stdout.split())
+    assert "monai_phiseg.losses" in names and not names & {"torch._dynamo", "triton"}
+
+
 @pytest.mark.parametrize("arguments", [[], ["train"], ["train", "data", "-o", "out", "--epoch", "1"]])
 def test_a_usage_error_is_one_line(arguments, capsys):
     with pytest.raises(SystemExit, match="2"):

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 from monai_phiseg.data.facts import Facts
 from monai_phiseg.data.survey import Survey
@@ -214,6 +213,8 @@ class Planner:
 
     def epochs(self, network: SamplingNetwork, prior_samples: int) -> int:
         """Twenty, or more on little data, as far as the device gets in `LONGEST_SECONDS`."""
+        from torch.utils.flop_counter import FlopCounterMode  # it loads Triton, which only training should wait for
+
         patch, steps = self.plan["patch_size"], self.plan["steps_per_epoch"]
         image = torch.zeros(1, network.in_channels, *patch, device=next(network.parameters()).device)
         with torch.no_grad(), FlopCounterMode(display=False) as counter:

@@ -57,7 +57,7 @@ class PHiSegLoss(nn.Module):
         self.extra = extra
         self.terms: dict[str, Tensor] = {}
 
-    @torch.compiler.disable
+    @torch._disable_dynamo
     def forward(self, pred: Tensor, label: Tensor) -> Tensor:
         indices = _class_indices(plain(label), pred)
         context = find_context(pred)

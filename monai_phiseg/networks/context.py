@@ -55,7 +55,7 @@ class _Tie(torch.autograd.Function):
         return gradient, None
 
 
-@torch.compiler.disable
+@torch._disable_dynamo  # the public `torch.compiler.disable` would load the compiler on import
 def attach_context(network: SamplingNetwork, image: Tensor, conditions: list[Tensor]) -> Tensor:
     """The mean prediction, carrying what the loss needs."""
     device = image.device.type

@@ -105,7 +105,7 @@ def test_torch_compile_gives_the_eager_gradients():
     for wrap in (lambda net: net, torch.compile):
         torch.manual_seed(0)
         net = small(channels=(4, 8)).train()
-        PHiSegLoss()(wrap(net)(image), image > 0).backward()
+        wrap(PHiSegLoss())(wrap(net)(image), image > 0).backward()
         gradients.append([parameter.grad for parameter in net.parameters()])
     torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)
 
