@@ -1,5 +1,6 @@
 """The commands, from files to files."""
 
+import copy
 import json
 import resource
 import subprocess
@@ -55,6 +56,16 @@ class NoSampling(SamplingInferer):
         return Drawn(labels, None)
 
 
+class SampledOnce(SamplingInferer):
+    """Gives every case the first one's samples, which leaves the work that a GPU does not shorten."""
+
+    drawn: Drawn | None = None
+
+    def draw(self, *arguments: Any, **options: Any) -> Drawn:
+        self.drawn = self.drawn or super().draw(*arguments, **options)
+        return copy.deepcopy(self.drawn)
+
+
 def commands() -> None:
     show(
         "--help", seconds(lambda: subprocess.run([sys.executable, "-m", "monai_phiseg", "--help"], capture_output=True))
@@ -74,6 +85,16 @@ def commands() -> None:
         case = {"image": "large.nii", "label": ["mask.nii.gz"] * 4, **nodule}
         (folder / "list.json").write_text(json.dumps({"test": [case]}))
         command("evaluate it, with four raters", "evaluate", folder / "list.json", "lung_nodule_ct", folder / "scores")
+
+
+def cohorts() -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder, once = Path(name), {"inferer#_target_": "commands.SampledOnce"}
+        datalist, model = write_phantoms(folder / "phantoms", (40, 10, 200), (128, 128)), folder / "model"
+        api.train(datalist, model, epochs=1, steps_per_epoch=100, batch_size=8)
+        for job, data in (("predict", sorted(folder.glob("phantoms/test_*/image.nii.gz"))), ("evaluate", datalist)):
+            command(f"{job} 200 images of 128x128", job, data, model, folder / job)
+            command("the same, sampled once", job, data, model, folder / f"{job} again", **once)
 
 
 def volumes() -> None:

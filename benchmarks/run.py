@@ -19,6 +19,7 @@ PARTS = {
     "metrics": networks.metrics,
     "reading": reading.main,
     "commands": commands.commands,
+    "cohorts": commands.cohorts,
     "volumes": commands.volumes,
     "masks": masks.main,
     "profiles": profiles.profiles,
