@@ -5,7 +5,7 @@ import numpy as np
 import torch
 from scipy import ndimage
 
-from monai_phiseg.threads import in_threads
+from monai_phiseg.threads import in_batches
 from monai_phiseg.transforms.grid import bounding_box
 
 _ANGLES = np.linspace(0, np.pi, 90, endpoint=False)  # a diameter comes out at most 0.015% short
@@ -13,8 +13,8 @@ _IN_PLANE = np.zeros((3, 3, 3), bool)
 _IN_PLANE[1] = True
 
 
-def volume(mask: np.ndarray, affine: np.ndarray) -> float:
-    return float(np.count_nonzero(mask) * abs(np.linalg.det(affine[:3, :3])))
+def volumes(masks: np.ndarray, affine: np.ndarray) -> np.ndarray:
+    return np.array([np.count_nonzero(mask) for mask in masks]) * abs(np.linalg.det(affine[:3, :3]))
 
 
 def units(in_mm: bool, flat: bool) -> dict[str, str]:
@@ -28,30 +28,32 @@ def slice_axis(affine: np.ndarray, shape: tuple[int, ...]) -> int:
     return shape.index(1) if shape.count(1) == 1 else int(np.flatnonzero(nib.io_orientation(affine)[:, 0] == 2)[0])
 
 
-def diameter(mask: np.ndarray, affine: np.ndarray, axis: int = 2) -> float:
-    """The longest distance within one connected region of one slice across `axis`.
+def diameters(masks: np.ndarray, affine: np.ndarray, axis: int = 2) -> np.ndarray:
+    """For each of [N, X, Y, Z] masks, the longest distance within one connected region of one slice across `axis`.
 
     The outline runs through the middles of the pixels' outer edges, as marching squares draws it.
     """
-    slices = np.moveaxis(mask, axis, 0)
-    slices = np.ascontiguousarray(slices[slices.any((1, 2))], dtype=bool)
+    stacks, longest = np.moveaxis(masks, 1 + axis, 1), np.zeros(len(masks))
+    is_filled = stacks.any((2, 3))
+    slices = np.ascontiguousarray(stacks[is_filled], dtype=bool)
     if not slices.size:
-        return 0.0
+        return longest
     ends = slices.copy()  # only the ends of a row can be a region's extremes
     ends[:, :, 1:-1] &= ~(slices[:, :, :-2] & slices[:, :, 2:])
     where = np.unravel_index(np.flatnonzero(ends), ends.shape)
     regions = ndimage.label(slices, _IN_PLANE)[0][where]
     order = np.argsort(regions, kind="stable")
     first = np.flatnonzero(np.diff(regions[order], prepend=0))
+    owners = np.nonzero(is_filled)[0][where[0][order[first]]]
     plane = np.linalg.qr(np.delete(affine[:3, :3], axis, axis=1), mode="r")  # a pixel's edges in the plane, in mm
     steps = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], axis=1) @ plane
     pixels = np.stack(where[1:])[:, order].astype(np.float32)
-    longest = 0.0
+    pixels -= pixels[:, first[regions[order] - 1]]  # so that rounding does not depend on where a region lies
     for part in np.array_split(steps.astype(np.float32), 1 + pixels.size // 200_000):
         along = part @ pixels
         spans = np.maximum.reduceat(along, first, axis=1) - np.minimum.reduceat(along, first, axis=1)
-        longest = max(longest, (spans + np.abs(part).max(1, keepdims=True)).max(initial=0))
-    return float(longest)
+        np.maximum.at(longest, owners, (spans + np.abs(part).max(1, keepdims=True)).max(0, initial=0))
+    return longest
 
 
 def measure(
@@ -65,10 +67,10 @@ def measure(
         affine, normal = affine.copy(), np.cross(*np.delete(affine[:3, :3], axis, axis=1).T)
         affine[:3, axis] = normal / np.linalg.norm(normal)
 
-    def measure_one(mask: np.ndarray) -> list[tuple[float, float]]:
-        members = (mask == index for index in range(1, num_classes))
-        parts = (member[bounding_box(torch.from_numpy(member[None]))] for member in members)
-        return [(volume(part, affine), diameter(part, affine, axis)) for part in parts]
+    def measure_batch(batch: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        members = (batch == index for index in range(1, num_classes))
+        parts = (member[:, *bounding_box(torch.from_numpy(member))] for member in members)
+        return [(volumes(part, affine), diameters(part, affine, axis)) for part in parts]
 
-    volumes, diameters = np.array(in_threads(measure_one, masks)).T
-    return {"volume": volumes, "diameter": diameters}
+    values = np.concatenate(in_batches(measure_batch, masks), axis=2)
+    return {"volume": values[:, 0], "diameter": values[:, 1]}

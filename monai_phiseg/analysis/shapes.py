@@ -3,9 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from monai_phiseg.threads import in_threads
-
-VOXELS_AT_ONCE = 1 << 22  # numbering their regions takes four bytes for each
+from monai_phiseg.threads import in_batches
 
 
 def shape_statistics(masks: np.ndarray) -> dict[str, float]:
@@ -14,8 +12,7 @@ def shape_statistics(masks: np.ndarray) -> dict[str, float]:
     `found` counts the masks that are not empty, `components` their connected regions (diagonal neighbours join), and
     `perimeter` their voxel faces between different classes. `area_spread` is the sizes' standard deviation.
     """
-    step = max(1, VOXELS_AT_ONCE // masks[0].size)
-    sizes, components, faces = zip(*in_threads(_count, np.split(masks, range(step, len(masks), step))), strict=True)
+    sizes, components, faces = zip(*in_batches(_count, masks), strict=True)
     areas = np.concatenate(sizes)
     return {
         "masks": len(masks),

@@ -75,10 +75,10 @@ def _nifti_blocks(header: Nifti1Header, volumes: np.ndarray, dtype: np.dtype) ->
 
 
 def in_file_order(slab: np.ndarray) -> np.ndarray:
-    """A copy with the first axis contiguous. A row at a time stays in the cache, and is several times faster."""
-    result = np.empty(slab.shape, slab.dtype, order="F")
-    for y in range(slab.shape[1]):
-        result[:, y] = slab[:, y]
+    """A copy of [..., X, Y, Z] with X contiguous. A row at a time stays in the cache, and is several times faster."""
+    result = np.empty(slab.swapaxes(-1, -3).shape, slab.dtype).swapaxes(-1, -3)
+    for y in range(slab.shape[-2]):
+        result[..., y, :] = slab[..., y, :]
     return result
 
 

@@ -17,7 +17,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from monai_phiseg.io.writing import in_file_order
-from monai_phiseg.threads import in_threads
+from monai_phiseg.threads import in_batches
 
 Box = tuple[slice, ...]
 TILE = 1 << 18  # voxels
@@ -128,7 +128,7 @@ def regrid_labels(labels: Tensor, source: Grid, target: Grid, inplace: bool = Fa
         mirrored = tuple(1 + axis for axis, code in enumerate(source.axcodes) if code not in target.axcodes)
         arranged = np.flip(labels.numpy(), mirrored).transpose(0, *(1 + axis for axis in order))
         stored = in_memory_order(labels).reshape(len(labels), *target.shape[::-1]).permute(0, 3, 2, 1)
-        in_threads(lambda into, each: np.copyto(into, in_file_order(each)), stored.numpy(), arranged)
+        in_batches(lambda into, part: np.copyto(into, in_file_order(part)), stored.numpy(), arranged)
         return stored
     if source.transposed(order).matches(target):
         return labels.permute(0, *(1 + axis for axis in order))

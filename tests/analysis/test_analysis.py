@@ -1,4 +1,5 @@
 import itertools
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from scipy import ndimage
 from scipy.spatial.distance import pdist
 
 from monai_phiseg.analysis import boundaries, intervals, statistics
-from monai_phiseg.analysis.measurements import diameter, slice_axis, volume
+from monai_phiseg.analysis.measurements import measure, slice_axis
 from monai_phiseg.analysis.representatives import disagreement, distances, representative_samples
 from monai_phiseg.analysis.scoring import calibration_sums, pool_calibration
 from monai_phiseg.analysis.shapes import pool_shapes, shape_statistics
@@ -21,25 +22,37 @@ SHEARED = np.array([[0.4, 0.1, 0, 0], [0, 0.7, 0.5, 0], [0, 0, 1.2, 0], [0, 0, 0
 
 def test_an_ellipsoid_on_a_sheared_grid_has_its_true_volume_and_diameter():
     places = (np.moveaxis(np.indices((110, 70, 30)), 0, -1) - (55, 35, 15)) @ SHEARED[:3, :3].T
-    mask = np.linalg.norm(places / (15, 9, 12), axis=-1) <= 1
-    assert volume(mask, SHEARED) == pytest.approx(4 / 3 * np.pi * 15 * 9 * 12, rel=0.01)
-    assert diameter(mask, SHEARED) == pytest.approx(30, rel=0.02)
+    masks = np.linalg.norm(places / (15, 9, 12), axis=-1)[None] <= 1
+    values = measure(masks, SHEARED, 2, 2)
+    assert values["volume"].item() == pytest.approx(4 / 3 * np.pi * 15 * 9 * 12, rel=0.01)
+    assert values["diameter"].item() == pytest.approx(30, rel=0.02)
     turned = SHEARED[:, [2, 0, 1, 3]]
-    assert diameter(mask.transpose(2, 0, 1), turned, slice_axis(turned, (30, 110, 70))) == pytest.approx(
-        diameter(mask, SHEARED)
-    )
+    same = measure(masks.transpose(0, 3, 1, 2), turned, slice_axis(turned, (30, 110, 70)), 2)
+    assert same["diameter"] == pytest.approx(values["diameter"])
 
 
-@settings(max_examples=25, deadline=None, derandomize=True)
-@given(seed=st.integers(0, 999))
-def test_the_diameter_equals_all_pairs_within_each_region(seed):
-    mask, longest = np.random.default_rng(seed).random((9, 8, 2)) < 0.3, 0
+def longest_of_all_pairs(mask):
+    longest = 0
     for plane in np.moveaxis(mask, 2, 0):
         regions, count = ndimage.label(plane, np.ones((3, 3)))
         for region in range(1, count + 1):
             edges = np.argwhere(regions == region)[:, None] + [(0.5, 0), (-0.5, 0), (0, 0.5), (0, -0.5)]
             longest = max(longest, pdist(edges.reshape(-1, 2) @ SHEARED[:3, :2].T).max())
-    assert diameter(mask, SHEARED) == pytest.approx(longest, rel=1e-3)
+    return longest
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(seed=st.integers(0, 999), at_once=st.sampled_from([1, 300, 1000]))
+def test_each_masks_classes_are_measured_on_their_own_and_by_all_pairs_within_each_region(seed, at_once):
+    rng = np.random.default_rng(seed)
+    filled = rng.random((5, 9, 8, 2)) < rng.choice([0, 0.02, 0.6], (5, 1, 1, 2))
+    masks = rng.integers(1, 3, filled.shape) * filled
+    with mock.patch("monai_phiseg.threads.VOXELS_AT_ONCE", at_once):
+        values = measure(masks, SHEARED, 2, 4)
+    for index, sample in np.ndindex(3, 5):
+        mask = masks[sample] == index + 1
+        assert values["volume"][index, sample] == pytest.approx(mask.sum() * 0.4 * 0.7 * 1.2)
+        assert values["diameter"][index, sample] == pytest.approx(longest_of_all_pairs(mask), rel=1e-3)
 
 
 def overconfident(rng, count):
@@ -84,7 +97,7 @@ def test_disagreement_is_counted_from_the_voters(voters, expected):
 
 @pytest.mark.parametrize("at_once", [1, 200, 1000])
 def test_shapes_count_specks_and_edges(monkeypatch, at_once):
-    monkeypatch.setattr("monai_phiseg.analysis.shapes.VOXELS_AT_ONCE", at_once)
+    monkeypatch.setattr("monai_phiseg.threads.VOXELS_AT_ONCE", at_once)
     masks = np.zeros((3, 9, 9), np.uint8)
     masks[:2, 1:4, 1:4], masks[1, 6, 6] = 1, 1
     pooled = pool_shapes([shape_statistics(masks)])
