@@ -47,10 +47,10 @@ def diameters(masks: np.ndarray, affine: np.ndarray, axis: int = 2) -> np.ndarra
     owners = np.nonzero(is_filled)[0][where[0][order[first]]]
     plane = np.linalg.qr(np.delete(affine[:3, :3], axis, axis=1), mode="r")  # a pixel's edges in the plane, in mm
     steps = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], axis=1) @ plane
-    pixels = np.stack(where[1:])[:, order].astype(np.float32)
+    pixels = np.array([each[order] for each in where[1:]], np.float32)
     pixels -= pixels[:, first[regions[order] - 1]]  # so that rounding does not depend on where a region lies
     for part in np.array_split(steps.astype(np.float32), 1 + pixels.size // 200_000):
-        along = part @ pixels
+        along = np.einsum("ad,dp->ap", part, pixels)  # `@` would leave BLAS threads spinning beside torch's
         spans = np.maximum.reduceat(along, first, axis=1) - np.minimum.reduceat(along, first, axis=1)
         np.maximum.at(longest, owners, (spans + np.abs(part).max(1, keepdims=True)).max(0, initial=0))
     return longest
