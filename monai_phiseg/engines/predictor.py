@@ -58,8 +58,10 @@ class Predictor:
 
     def run(self) -> Path:
         """Returns the summary's path."""
-        mine = tqdm(distributed.shard(self.cases), "predicting", unit="case", disable=None)
-        errors = distributed.gather_shards([self._attempt(case) for case in mine])
+        mine = distributed.shard(self.cases)
+        remove_leftovers(self.folder, (case["name"] for case in mine))
+        attempts = [self._attempt(case) for case in tqdm(mine, "predicting", unit="case", disable=None)]
+        errors = distributed.gather_shards(attempts)
         failures = {case["name"]: error for case, error in zip(self.cases, errors, strict=True) if error}
         if len(self.cases) == 1 and failures:
             raise InputError(errors[0])
@@ -100,7 +102,6 @@ class Predictor:
 
         prepared = self.segmenter.prepare(source, point)
         maps = self.segmenter.segment(prepared, self.num_samples, self.seed)
-        remove_leftovers(folder)
         with atomic_path(folder) as temporary, ThreadPoolExecutor() as pool:
             if folder.exists():  # whatever the user added stays
                 shutil.copytree(folder, temporary)

@@ -16,7 +16,7 @@ def save_file(content: Any, path: Path) -> None:
     buffer = io.BytesIO()  # torch's own writer reports a full disk in riddles
     torch.save(content, buffer)
     try:
-        remove_leftovers(path)
+        remove_leftovers(path.parent, [path.name])
         with atomic_path(path) as temporary:
             temporary.write_bytes(buffer.getvalue())
     except OSError as error:

@@ -1,10 +1,9 @@
 """Outputs that appear whole or not at all."""
 
-import glob
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -32,10 +31,12 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         _remove(temporary)
 
 
-def remove_leftovers(path: Path) -> None:
-    """Remove what killed attempts to write `path` have left beside it."""
-    for leftover in path.parent.glob(f".partial-????????-{glob.escape(path.name[-50:])}"):
-        _remove(leftover)
+def remove_leftovers(folder: Path, names: Iterable[str]) -> None:
+    """Remove what killed attempts to write these names have left in the folder, all of which it lists."""
+    endings = {name[-50:] for name in names}
+    for leftover in folder.glob(".partial-????????-*"):
+        if leftover.name.split("-", 2)[2] in endings:
+            _remove(leftover)
 
 
 def _remove(path: Path) -> None:

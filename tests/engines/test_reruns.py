@@ -117,5 +117,7 @@ api.predict(*{arguments})
 """
     assert python("-c", script).returncode == -9
     assert not list(tmp_path.glob("[!.]*"))
+    others = tmp_path / ".partial-0123abcd-another-image"  # as of another process, which may still be writing
+    others.mkdir()
     api.predict(*arguments)
-    assert {path.name for path in tmp_path.iterdir()} == {"image", "summary.csv"}
+    assert {path.name for path in tmp_path.iterdir()} == {"image", "summary.csv", others.name}
