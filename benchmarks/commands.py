@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -67,9 +68,12 @@ class SampledOnce(SamplingInferer):
 
 
 def commands() -> None:
-    show(
-        "--help", seconds(lambda: subprocess.run([sys.executable, "-m", "monai_phiseg", "--help"], capture_output=True))
-    )
+    for title, arguments in (
+        ("--help", ("-m", "monai_phiseg", "--help")),
+        ("the imports, and exiting", ("-c", "import monai_phiseg.api")),
+        ("the same for MONAI alone", ("-c", "import monai")),
+    ):
+        show(title, seconds(partial(subprocess.run, [sys.executable, *arguments], capture_output=True, check=True)))
     with tempfile.TemporaryDirectory() as name:
         folder, nodule = Path(name), {"point": (0, 0, 0)}
         (folder / "ten").mkdir()
