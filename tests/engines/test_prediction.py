@@ -74,16 +74,24 @@ def test_a_plane_of_no_thickness_has_an_area_in_the_units_that_its_file_states(d
 def test_a_radiograph_that_is_stored_as_its_negative_gives_the_same_samples(demo, tmp_path):
     plane, is_padding = scan()[..., :1], np.indices((64, 64, 1))[0] < 3
 
-    def samples(name, values, **tags):
+    def stored(name, values, **tags):
         def pad(dataset, k):
             dataset.add_new("PixelPaddingValue", "SS", 9000 + 1024)
 
         scanfiles.write_series(tmp_path / name, np.where(is_padding, 9000, values), Modality="DX", edit=pad, **tags)
-        return api.load_model(demo / "model").sample(tmp_path / name, num_samples=4)
+        return tmp_path / name
 
-    positive = samples("positive", plane)
-    assert positive.any() and not torch.equal(samples("other", 2000 - plane), positive)
-    assert torch.equal(samples("negative", 2000 - plane, PhotometricInterpretation="MONOCHROME1"), positive)
+    turned = plane[~is_padding].min() + plane[~is_padding].max() - plane
+    positive, other = stored("positive", plane), stored("other", turned)
+    negative, shifted = (stored(str(by), turned + by, PhotometricInterpretation="MONOCHROME1") for by in (0, 1700))
+
+    # Resampling and an offset round differently, which in bfloat16 can move a few pixels of a sample.
+    segmenter = api.load_model(demo / "model")
+    assert (segmenter.prepare(shifted).data["image"] - segmenter.prepare(positive).data["image"]).abs().max() < 1e-5
+    sample = api.load_model(demo / "model", spacing=[]).sample
+    expected = sample(positive, num_samples=4)
+    assert expected.any() and not torch.equal(sample(other, num_samples=4), expected)
+    assert torch.equal(sample(negative, num_samples=4), expected)
 
 
 def test_a_radiograph_that_is_stored_as_its_negative_is_shown_the_same(demo, tmp_path):
