@@ -8,6 +8,7 @@ import torch
 from monai.bundle import ConfigParser
 
 from monai_phiseg import distributed
+from monai_phiseg.allocator import keep_freed_memory
 from monai_phiseg.engines import training
 from monai_phiseg.engines.config import (
     adopt_model,
@@ -39,6 +40,7 @@ class Job:
         if getattr(sys.modules["__main__"].__spec__, "name", "") == "monai.bundle.__main__":
             sys.excepthook = _one_line
         distributed.join()
+        keep_freed_memory(False)  # which is more than glibc keeps at first
         parser = self.workflow.parser
         if self.max_epochs is not None:
             parser.update({"epochs": self.max_epochs, "train#trainer#max_epochs": "@epochs"})
