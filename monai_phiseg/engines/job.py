@@ -40,7 +40,7 @@ class Job:
         if getattr(sys.modules["__main__"].__spec__, "name", "") == "monai.bundle.__main__":
             sys.excepthook = _one_line
         distributed.join()
-        keep_freed_memory(False)  # which is more than glibc keeps at first
+        keep_freed_memory(False)  # even that keeps more than glibc does at first
         parser = self.workflow.parser
         if self.max_epochs is not None:
             parser.update({"epochs": self.max_epochs, "train#trainer#max_epochs": "@epochs"})
