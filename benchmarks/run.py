@@ -5,6 +5,7 @@ import sys
 import commands
 import masks
 import networks
+import organs
 import profiles
 import reading
 import torch
@@ -22,6 +23,7 @@ PARTS = {
     "cohorts": commands.cohorts,
     "volumes": commands.volumes,
     "masks": masks.main,
+    "organs": organs.main,
     "profiles": profiles.profiles,
 }
 
