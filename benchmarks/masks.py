@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from timing import seconds, show
 
-from monai_phiseg.analysis.scoring import score_case
+from monai_phiseg.analysis.scoring import score_case, score_means
 from monai_phiseg.transforms.grid import Grid, regrid_labels
 
 GRID = Grid(np.eye(4), (320, 320, 200))
@@ -22,7 +22,11 @@ def main() -> None:
     squares = squares_from(np.zeros(3))
     balls = torch.stack([(squares < 0.5 + index / 1000).byte() for index in range(100)])
     chance = torch.stack([squares, 1.1 - squares]).mul(25).softmax(0)
-    score = partial(score_case, balls, balls[::25], torch.cat([chance, (chance + 1e-8).log()]), 3)
+    raters, slabs = balls[::25], torch.cat([chance, (chance + 1e-8).log()]).split(16, dim=1)
+
+    def score() -> None:
+        score_case(balls, raters, score_means(slabs, raters, 3), 3, 2)
+
     show("score 100 balls in 320x320x200 against four", seconds(score, 1, 0))
     for classes in (2, 10):
         organs = torch.zeros(4, *GRID.shape, dtype=torch.uint8)

@@ -43,7 +43,7 @@ class GivenOrgans(SamplingInferer):
 
 
 def write_case(folder: Path, name: str, shape: tuple[int, int, int]) -> dict[str, str]:
-    labels, affine = organs(shape), np.diag([0.8, 0.8, 1.5, 1])
+    labels, affine = organs(shape), np.diag([-0.8, -0.8, 1.5, 1])  # as the model is oriented, so its samples match
     image = np.random.default_rng(list(name.encode())).integers(-50, 50, shape, "i2") + labels * np.int16(30)
     case = {"image": f"{name}.nii", "label": f"{name}_mask.nii"}
     for array, file in zip((image, labels), case.values(), strict=True):

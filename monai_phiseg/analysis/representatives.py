@@ -5,13 +5,12 @@ import torch
 from torch import Tensor
 
 from monai_phiseg.metrics.functional import check_values, pairwise_iou
-from monai_phiseg.transforms.grid import bounding_box, in_memory_order
+from monai_phiseg.transforms.grid import bounding_box
 
 
 def distances(samples: Tensor, num_classes: int) -> Tensor:
     """[N, N]: 1 - IoU between [N, ...] label maps."""
-    part = samples[(slice(None), *bounding_box(samples))]
-    return 1 - pairwise_iou(in_memory_order(part)[None], num_classes)[0]
+    return 1 - pairwise_iou(samples[None, :, *bounding_box(samples)], num_classes=num_classes)[0]
 
 
 def disagreement(distance: Tensor, voters: np.ndarray) -> float:

@@ -1,18 +1,20 @@
 """Whether masks look like outlines. GED hardly sees specks and frayed edges."""
 
 import numpy as np
-from scipy import ndimage
+from torch import Tensor
 
+from monai_phiseg.analysis.runs import Runs
 from monai_phiseg.threads import in_batches
+from monai_phiseg.transforms.grid import in_memory_order
 
 
-def shape_statistics(masks: np.ndarray) -> dict[str, float]:
+def shape_statistics(masks: Tensor) -> dict[str, float]:
     """Sums over [N, ...] label maps that are padded by background wherever they do not touch the image's edge.
 
     `found` counts the masks that are not empty, `components` their connected regions (diagonal neighbours join), and
     `perimeter` their voxel faces between different classes. `area_spread` is the sizes' standard deviation.
     """
-    sizes, components, faces = zip(*in_batches(_count, masks), strict=True)
+    sizes, components, faces = zip(*in_batches(_count, in_memory_order(masks).numpy()), strict=True)
     areas = np.concatenate(sizes)
     return {
         "masks": len(masks),
@@ -26,12 +28,9 @@ def shape_statistics(masks: np.ndarray) -> dict[str, float]:
 def _count(masks: np.ndarray) -> tuple[np.ndarray, int, int]:
     """Each mask's size, and the regions and faces of all."""
     masks = np.ascontiguousarray(masks)
-    together = np.zeros((3,) * masks.ndim, bool)
-    together[1] = True
     areas = np.array([np.count_nonzero(mask) for mask in masks])
-    filled = masks[areas > 0]
-    faces = sum(int(np.count_nonzero(np.diff(filled, axis=axis))) for axis in range(1, masks.ndim))
-    return areas, ndimage.label(filled, together)[1] if len(filled) else 0, faces
+    faces = sum(int(np.count_nonzero(np.diff(masks, axis=axis))) for axis in range(1, masks.ndim))
+    return areas, Runs(masks > 0).regions()[0], faces
 
 
 def pool_shapes(images: list[dict[str, float]]) -> dict[str, float]:

@@ -176,5 +176,5 @@ def _measure(
             facts.shares[a, b] = float(both / areas[a]), float(both / areas[b])
             facts.shares[b, a] = facts.shares[a, b][::-1]
     if len(masks) > 1:
-        distance = 1 - pairwise_iou(torch.from_numpy(indices)[None], int(indices.max()) + 1)
+        distance = 1 - pairwise_iou(torch.from_numpy(indices)[None], num_classes=int(indices.max()) + 1)
         facts.agreement = 1 - float(mean_within(distance, unbiased=True))

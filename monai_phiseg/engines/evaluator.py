@@ -1,7 +1,7 @@
 """Score a trained model on one split, and write `metrics.json`, `cases.csv` and `report.html`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from monai_phiseg import distributed
 from monai_phiseg.analysis import statistics
 from monai_phiseg.analysis.intervals import assess, is_calibrated
 from monai_phiseg.analysis.representatives import distances
-from monai_phiseg.analysis.scoring import METRICS, calibration_sums, consensus_error, pool_calibration, score_case
+from monai_phiseg.analysis.scoring import METRICS, consensus_error, pool_calibration, score_case, score_means
 from monai_phiseg.analysis.shapes import pool_shapes
 from monai_phiseg.data import Case, DataSet
 from monai_phiseg.data.cases import SPLIT_NAMES
@@ -37,9 +37,10 @@ from monai_phiseg.io.records import (
     write_text,
 )
 from monai_phiseg.report import evaluation_report
-from monai_phiseg.transforms.grid import as_images, overlap, regrid
+from monai_phiseg.transforms.grid import as_images, needed, overlap, regrid
 
 FILES = ("cases.csv", "report.html", "metrics.json")
+SLAB = 1 << 22  # values of the moments that are resampled at once
 
 
 class Evaluator:
@@ -116,8 +117,9 @@ class Evaluator:
         prepared, raters = segmenter.prepare_case(case)
         labels, moments = segmenter.draw_to_score(prepared, self.num_samples, seed, moments=True)
         assert moments is not None
-        moments, classes = _on_upright(moments, prepared), len(segmenter.labels)
         left_out = (math.prod(prepared.grid.shape) - raters[0].numel()) // len(as_images(raters, self.dims))
+        means, classes = score_means(_on_upright(moments, prepared), raters, self.dims, left_out), len(segmenter.labels)
+        del moments
         is_coherent = self.dims == 3 or labels.shape[-1] == 1  # slices that are scored have no noise in common
         if is_coherent and self.interval_samples <= self.num_samples:
             finished = segmenter.finish(prepared, labels[: self.interval_samples].clone())
@@ -129,11 +131,11 @@ class Evaluator:
         volumes = np.array([each.samples for each in measured["volume"]])
         rows = [
             {"index": index, "case": case.name, "patient": case.patient, "slice": at if self.dims == 2 else None} | row
-            for at, row in enumerate(score_case(samples, raters, moments, self.dims, left_out))
+            for at, row in enumerate(score_case(samples, raters, means, self.dims, classes))
         ]
         return {
             "rows": [row | {"shown": to_show(row, samples, raters, upright)} for row in rows],
-            "calibration": calibration_sums(moments[:classes], raters),
+            "calibration": means.calibration,
             "measured": measured,
             "disagreement": segmenter.disagreement(distances(finished["samples"], classes), volumes),
             "error": consensus_error(consensus, raters, classes),
@@ -192,11 +194,16 @@ def _digests(cases: Sequence[Case]) -> tuple[str, str]:
     return digest([content, sorted(places)]), digest(sorted(zip(files, places, strict=True)))
 
 
-def _on_upright(moments: Tensor, prepared: Prepared) -> Tensor:
-    """What the model did not look at is certainly background."""
-    source, target = prepared.model_grid, prepared.upright
-    box = overlap(source, target)
-    out = background_moments(len(moments) // 2).view(-1, 1, 1, 1).repeat(1, *target.shape)
-    for into, each in zip(out, moments, strict=True):  # one at a time, since `regrid` makes several copies
-        into[box] = regrid(each[None], source, target.cropped(box))[0]
-    return out
+def _on_upright(moments: Tensor, prepared: Prepared) -> Iterator[Tensor]:
+    """In slabs along its first axis. What the model did not look at is certainly background."""
+    source, whole = prepared.model_grid, prepared.upright
+    length, *sides = whole.shape
+    step = max(1, SLAB // (len(moments) * math.prod(sides)))
+    for start in range(0, length, step):
+        target = whole.cropped((slice(start, min(length, start + step)), *(slice(0, side) for side in sides)))
+        slab = background_moments(len(moments) // 2).view(-1, 1, 1, 1).repeat(1, *target.shape)
+        box = overlap(source, target)
+        if all((seen := target.cropped(box)).shape):
+            near = needed(source, seen)
+            slab[:, *box] = regrid(moments[:, *near], source.cropped(near), seen)
+        yield slab

@@ -160,14 +160,16 @@ class Segmenter:
             return self.draw(prepared, num_samples, seed, **options)
         image = plain(prepared.data["image"])
         shifts = self.inferer.presence_shifts(image, self.network)
-        drawn = (
-            self.inferer.draw(
-                x, self.network, num_samples, seed + z, shifts=None if shifts is None else shifts[z], **options
-            )
-            for z, x in enumerate(image.split(1, dim=-1))
-        )
-        labels, moments = zip(*drawn, strict=True)
-        return Drawn(torch.cat(labels, dim=-1), None if moments[0] is None else torch.cat(moments, dim=-1))
+        depth, volumes = image.shape[-1], {}
+        for z, x in enumerate(image.split(1, dim=-1)):
+            shift = None if shifts is None else shifts[z]
+            drawn = self.inferer.draw(x, self.network, num_samples, seed + z, shifts=shift, **options)
+            for name, maps in drawn._asdict().items():
+                if maps is not None:
+                    if name not in volumes:
+                        volumes[name] = maps.new_empty(len(maps), depth, *maps.shape[1:-1]).movedim(1, -1)
+                    volumes[name][..., z] = maps[..., 0]
+        return Drawn(volumes["labels"], volumes.get("moments"))
 
     def unfiltered(self, prepared: Prepared, labels: Tensor) -> Tensor:
         """Samples as the network drew them, on the `upright` grid. Do not use `labels` afterwards."""

@@ -1,7 +1,8 @@
 """How close a set of samples is to a set of raters. Everything is batched, on the inputs' device."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Self
 
 import torch
 from scipy.optimize import linear_sum_assignment
@@ -14,9 +15,12 @@ EPSILON = 1e-8
 _CHUNK = 1 << 24  # values at a time; also keeps float32 counts exact
 
 
-def pairwise_iou(masks: Tensor, num_classes: int) -> Tensor:
-    """[B, M, M] from label maps [B, M, ...], averaged over foreground classes. A class absent from both has IoU 1."""
-    both = _intersections(masks, num_classes)
+def pairwise_iou(*groups: Tensor, num_classes: int) -> Tensor:
+    """[B, M, M] among all M label maps of the [B, .., ...] groups, averaged over foreground classes.
+
+    A class absent from both has IoU 1.
+    """
+    both = _intersections(groups, num_classes)
     areas = both.diagonal(dim1=2, dim2=3)
     either = areas.unsqueeze(2) + areas.unsqueeze(3) - both
     return torch.where(either > 0, both / either, 1.0).mean(0).float()
@@ -41,22 +45,32 @@ def matched_from_iou(iou: Tensor) -> Tensor:
     return iou.new_tensor([float(each[linear_sum_assignment(each, maximize=True)].mean()) for each in tiled])
 
 
-def sncc_from_moments(mean: Tensor, mean_log: Tensor, raters: Tensor, left_out: int = 0) -> Tensor:
-    """From the [B, C, ...] means over samples of the probabilities, and of their logarithms.
+class SnccSums:
+    """S_NCC of a batch of images that are added part by part.
 
     Each image has `left_out` more voxels of certain background, where every map is 0.
     """
-    sums = products = origin = mean.new_zeros((), dtype=torch.float64)
-    for index, parts in enumerate(_in_parts(_CHUNK // 32, raters, mean, mean_log)):
-        marked, chance, log = (each.flatten(2) for each in parts)
-        maps = torch.cat([(chance * log).sum(1, keepdim=True), log.gather(1, marked.long())], dim=1).double()
-        if index == 0 and not left_out:  # so that a constant map has no variance at all, and gives NaN
-            origin = maps[..., :1]
-        maps = maps - origin
-        sums, products = sums + maps.sum(2, keepdim=True), products + maps @ maps.mT
-    covariance = products - sums * sums.mT / (raters[0, 0].numel() + left_out)
-    deviation = covariance.diagonal(dim1=1, dim2=2).sqrt()
-    return (covariance[:, 0, 1:] / (deviation[:, :1] * deviation[:, 1:])).float().nanmean(1)
+
+    def __init__(self, left_out: int = 0) -> None:
+        self.voxels = left_out
+        self.sums = self.products = self.origin = torch.zeros((), dtype=torch.float64)
+
+    def add(self, mean: Tensor, mean_log: Tensor, raters: Tensor) -> Self:
+        """The [B, C, ...] means over samples of the probabilities and of their logarithms, and [B, R, ...] labels."""
+        for parts in _in_parts(_CHUNK // 8, mean, mean_log, raters):
+            chance, log, marked = (each.flatten(2) for each in parts)
+            maps = torch.cat([(chance * log).sum(1, keepdim=True), log.gather(1, marked.long())], dim=1).double()
+            if not self.voxels:  # so that a constant map has no variance at all, and gives NaN
+                self.origin = maps[..., :1]
+            maps = maps - self.origin
+            self.sums, self.products = self.sums + maps.sum(2, keepdim=True), self.products + maps @ maps.mT
+            self.voxels += maps.shape[2]
+        return self
+
+    def result(self) -> Tensor:
+        covariance = self.products - self.sums * self.sums.mT / self.voxels
+        deviation = covariance.diagonal(dim1=1, dim2=2).sqrt()
+        return (covariance[:, 0, 1:] / (deviation[:, :1] * deviation[:, 1:])).float().nanmean(1)
 
 
 def compute_ged(samples: Tensor, raters: Tensor, num_classes: int = 2, unbiased: bool = False) -> Tensor:
@@ -89,51 +103,62 @@ def compute_sncc(probabilities: Tensor, raters: Tensor) -> Tensor:
     check_values(raters, probabilities.shape[2])
     if probabilities.min() < 0 or (probabilities.sum(2) - 1).abs().max() > 0.02:
         raise InputError("S_NCC takes probabilities; apply softmax(dim=2) to the samples' logits")
-    return sncc_from_moments(probabilities.mean(1), (probabilities + EPSILON).log().mean(1), plain(raters))
+    return SnccSums().add(probabilities.mean(1), (probabilities + EPSILON).log().mean(1), plain(raters)).result()
 
 
 def compute_mean_dice(prediction: Tensor, raters: Tensor, num_classes: int = 2) -> Tensor:
     """Dice of one [B, ...] label map with each rater, averaged over raters and classes. Both empty counts as 1."""
-    both = _intersections(_joined(prediction.unsqueeze(1), raters, num_classes), num_classes)
+    _check_labels(prediction.unsqueeze(1), raters, num_classes)
+    both = _intersections((prediction.unsqueeze(1), raters), num_classes)
     areas = both.diagonal(dim1=2, dim2=3)
     total = areas[..., :1] + areas[..., 1:]
     return torch.where(total > 0, 2 * both[..., 0, 1:] / total, 1.0).mean((0, 2)).float()
 
 
-def _intersections(masks: Tensor, num_classes: int) -> Tensor:
-    """[C-1, B, M, M]: how many voxels of each foreground class each two of [B, M, ...] label maps share."""
-    batch, count = masks.shape[:2]
-    both = torch.zeros(num_classes - 1, batch, count, count, dtype=torch.float64, device=masks.device)
-    with torch.autocast(masks.device.type, enabled=False):
-        for (part,) in _in_parts(_CHUNK, plain(masks)):
-            part, agreed = part.flatten(2), part.new_zeros(batch, 1, 0)
+def _intersections(groups: Sequence[Tensor], num_classes: int) -> Tensor:
+    """[C-1, B, M, M]: how many voxels of each foreground class each two of the groups' label maps share."""
+    first, count = groups[0], sum(group.shape[1] for group in groups)
+    axes = sorted(range(2, first.dim()), key=lambda axis: (first.shape[axis] == 1, -first.stride()[axis]))
+    both = torch.zeros(num_classes - 1, len(first), count, count, dtype=torch.float64, device=first.device)
+    dtype = torch.uint8 if num_classes <= 256 else torch.int32
+    with torch.autocast(first.device.type, enabled=False):
+        for parts in _in_parts(_CHUNK, *(plain(group).permute(0, 1, *axes) for group in groups)):
+            part = torch.cat([each.to(first.device, dtype) for each in parts], dim=1).flatten(2)
             if not part.is_cuda:  # most voxels are the same in every mask, and need no product
-                highest = part.amax(1, keepdim=True)
-                is_disputed = (highest != part.amin(1, keepdim=True)).any(0)[0]
+                highest = part.amax(1)
+                is_disputed = (highest != part.amin(1)).any(0)
                 if 2 * is_disputed.count_nonzero() < len(is_disputed):
-                    part, agreed = part.index_select(2, is_disputed.nonzero()[:, 0]), highest * ~is_disputed
+                    part = _columns(part, is_disputed)
+                    agreed = [image.bincount(minlength=num_classes)[1:] for image in highest * ~is_disputed]
+                    both += torch.stack(agreed, dim=1)[..., None, None]
             for index in range(1, num_classes):
-                member = (part == index).float()
-                both[index - 1] += member @ member.mT + (agreed == index).sum(2, keepdim=True)
+                member = part == index
+                if num_classes > 2 and not part.is_cuda:  # and few of the rest hold any one class
+                    member = _columns(member, member.view(torch.uint8).amax((0, 1)))
+                weights = member.float()
+                both[index - 1] += weights @ weights.mT
     return both
 
 
-def _in_parts(values: int, first: Tensor, *others: Tensor) -> Iterator[tuple[Tensor, ...]]:
-    """All cut alike along their first spatial axis, into about so many `values` of the first."""
-    step = max(1, values * first.shape[2] // first.numel())
-    return zip(*(each.split(step, dim=2) for each in (first, *others)), strict=True)
+def _columns(masks: Tensor, is_kept: Tensor) -> Tensor:
+    return masks.flatten(0, 1).index_select(1, is_kept.nonzero()[:, 0]).unflatten(0, masks.shape[:2])
+
+
+def _in_parts(values: int, *tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    """All cut alike along their first spatial axis, into about so many `values` together."""
+    step = max(1, values * tensors[0].shape[2] // sum(each.numel() for each in tensors))
+    return zip(*(each.split(step, dim=2) for each in tensors), strict=True)
 
 
 def _joint_iou(samples: Tensor, raters: Tensor, num_classes: int) -> Tensor:
-    return pairwise_iou(_joined(samples, raters, num_classes), num_classes)
+    _check_labels(samples, raters, num_classes)
+    return pairwise_iou(samples, raters, num_classes=num_classes)
 
 
-def _joined(samples: Tensor, raters: Tensor, num_classes: int) -> Tensor:
+def _check_labels(samples: Tensor, raters: Tensor, num_classes: int) -> None:
     _check(samples, raters)
     for masks in (samples, raters):
         check_values(masks, num_classes)
-    dtype = torch.uint8 if num_classes <= 256 else torch.int32
-    return torch.cat([plain(samples).to(dtype), plain(raters).to(samples.device, dtype)], 1)
 
 
 def _check(samples: Tensor, raters: Tensor) -> None:

@@ -89,6 +89,11 @@ def overlap(source: Grid, target: Grid) -> Box:
     return tuple(box)
 
 
+def needed(source: Grid, target: Grid) -> Box:
+    """The voxels of `source` that `regrid` reads."""
+    return tuple(slice(math.floor(places.min()), math.ceil(places.max()) + 1) for places in _places(source, target))
+
+
 def blur_for(array: Tensor, source: Grid, target: Grid) -> Tensor:
     """Average [C, ...] over `target`'s voxel size where that is much coarser, so that `regrid` does not alias."""
     for axis, coarse in zip(source_axes(source, target), target.spacing, strict=True):
@@ -135,10 +140,9 @@ def regrid_labels(labels: Tensor, source: Grid, target: Grid, inplace: bool = Fa
     out = torch.from_numpy(lazy_zeros(len(labels), target.shape, np.uint8))
     for tile in _tiles(overlap(source.cropped(bounding_box(labels, margin=1)), target)):
         into = target.cropped(tile)
-        axes = sorted((axis, places.clip(0, source.shape[axis] - 1)) for axis, places in _positions(source, into))
-        near = tuple(slice(math.floor(places.min()), math.ceil(places.max()) + 1) for _, places in axes)
+        near = needed(source, into)
         move = partial(regrid, source=source.cropped(near), target=into)
-        is_exact = all((places == places.round()).all() for _, places in axes)
+        is_exact = all((places == places.round()).all() for places in _places(source, into))
         step = max(1, 8 * TILE // max(math.prod(into.shape), labels[0][near].numel()))
         for part, result in zip(labels[:, *near].split(step), out[:, *tile].split(step), strict=True):
             if present := (part.flatten().byte().bincount()[1:].nonzero()[:, 0] + 1).tolist():
@@ -170,12 +174,14 @@ def in_memory_order(labels: Tensor) -> Tensor:
 
 def interpolate_labels(interpolate: Callable[[Tensor], Tensor], labels: Tensor, foreground: Sequence[int]) -> Tensor:
     """Interpolate each class's share and take the largest. Taking the nearest voxel would fray small outlines."""
-    first, *others = foreground
+    first, *others = sorted(foreground)
     best = interpolate((labels == first).float())
     background, out = 1 - best, torch.full_like(best, first, dtype=torch.uint8)
     for index in others:
         share = interpolate((labels == index).float())
-        out, best, background = out.masked_fill(share > best, index), torch.maximum(share, best), background - share
+        torch.maximum(out, (share > best).byte() * index, out=out)
+        torch.maximum(best, share, out=best)
+        background -= share
     return out * (best > background)
 
 
@@ -201,6 +207,11 @@ def union(*boxes: Box) -> Box:
 def as_images(volume: Tensor, spatial_dims: int) -> Tensor:
     """[C, X, Y, Z] as a batch for a network: its slices for a 2D one, and a batch of one for a 3D one."""
     return volume.movedim(3, 0) if volume.dim() == 4 and spatial_dims == 2 else volume.unsqueeze(0)
+
+
+def _places(source: Grid, target: Grid) -> list[np.ndarray]:
+    """For each axis of `source`: where `target`'s voxels read it."""
+    return [places.clip(0, source.shape[axis] - 1) for axis, places in sorted(_positions(source, target))]
 
 
 def _positions(source: Grid, target: Grid) -> list[tuple[int, np.ndarray]]:

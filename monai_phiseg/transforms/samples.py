@@ -48,12 +48,13 @@ class SummariseSamples(Transform):
             part = labels[slab].numpy().copy("K")  # counted in long runs, whichever axis is contiguous
             check_values(torch.tensor([part.min(), part.max()]), self.num_classes)
             consensus, probability, uncertainty = (each[slab] for each in maps)
-            votes = [(part == index).sum(0, dtype=np.uint16) for index in range(self.num_classes)]
-            uncertainty[0] = np.minimum(sum(entropies[each] for each in votes), 1)
-            most = votes[0] - (len(part) - voters)
-            for index, each in enumerate(votes[1:]):
-                probability[index] = each / np.float32(len(part))
-                np.copyto(consensus[0], index + 1, where=each > most)
+            members = ((index, part == index) for index in range(self.num_classes))
+            votes = {index: each.sum(0, dtype=np.uint16) for index, each in members if not index or each.any()}
+            uncertainty[0] = np.minimum(sum(entropies[each] for each in votes.values()), 1)
+            most = votes.pop(0) - (len(part) - voters)
+            for index, each in votes.items():
+                probability[index - 1] = each / np.float32(len(part))
+                np.copyto(consensus[0], index, where=each > most)
                 most = np.maximum(most, each)
 
         in_threads(summarise, range(last.start, last.stop, SLAB))

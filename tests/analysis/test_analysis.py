@@ -9,9 +9,11 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from scipy.spatial.distance import pdist
 
-from monai_phiseg.analysis import boundaries, intervals, statistics
+from monai_phiseg import threads
+from monai_phiseg.analysis import boundaries, intervals, measurements, statistics
 from monai_phiseg.analysis.measurements import measure, slice_axis
 from monai_phiseg.analysis.representatives import disagreement, distances, representative_samples
+from monai_phiseg.analysis.runs import Runs
 from monai_phiseg.analysis.scoring import calibration_sums, pool_calibration
 from monai_phiseg.analysis.shapes import pool_shapes, shape_statistics
 from monai_phiseg.data import Phantom
@@ -42,17 +44,35 @@ def longest_of_all_pairs(mask):
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)
-@given(seed=st.integers(0, 999), at_once=st.sampled_from([1, 300, 1000]))
-def test_each_masks_classes_are_measured_on_their_own_and_by_all_pairs_within_each_region(seed, at_once):
+@given(seed=st.integers(0, 999), at_once=st.sampled_from([1, 300, 1000]), order=st.permutations([1, 2, 3]))
+def test_each_masks_classes_are_measured_on_their_own_and_by_all_pairs_within_each_region(seed, at_once, order):
     rng = np.random.default_rng(seed)
     filled = rng.random((5, 9, 8, 2)) < rng.choice([0, 0.02, 0.6], (5, 1, 1, 2))
     masks = rng.integers(1, 3, filled.shape) * filled
-    with mock.patch("monai_phiseg.threads.VOXELS_AT_ONCE", at_once):
-        values = measure(masks, SHEARED, 2, 4)
+    stored = masks.transpose(0, *order).astype("f4", "C").transpose(np.argsort([0, *order]))
+    with mock.patch.object(threads, "VOXELS_AT_ONCE", at_once), mock.patch.object(measurements, "SLAB", at_once):
+        values = measure(stored, SHEARED, 2, 4)
+    np.testing.assert_equal(values, measure(masks, SHEARED, 2, 4))
     for index, sample in np.ndindex(3, 5):
         mask = masks[sample] == index + 1
         assert values["volume"][index, sample] == pytest.approx(mask.sum() * 0.4 * 0.7 * 1.2)
         assert values["diameter"][index, sample] == pytest.approx(longest_of_all_pairs(mask), rel=1e-3)
+
+
+@settings(max_examples=150, deadline=None, derandomize=True)
+@given(seed=st.integers(0, 999), shape=st.lists(st.integers(1, 7), min_size=2, max_size=3))
+def test_runs_make_up_the_regions_that_scipy_finds(seed, shape):
+    rng = np.random.default_rng(seed)
+    masks = rng.integers(1, 3, (3, *shape)) * (rng.random((3, *shape)) < rng.choice([0, 0.1, 0.3, 1]))
+    expected = [
+        (index, size)
+        for mask, index in itertools.product(masks, (1, 2))
+        for size in np.bincount(ndimage.label(mask == index, np.ones([3] * len(shape)))[0].ravel())[1:]
+    ]
+    runs = Runs(masks)
+    count, region = runs.regions()
+    found = [(*set(runs.classes[region == at]), (runs.stops - runs.starts)[region == at].sum()) for at in range(count)]
+    assert sorted(found) == sorted(expected)
 
 
 def overconfident(rng, count):
@@ -100,7 +120,7 @@ def test_shapes_count_specks_and_edges(monkeypatch, at_once):
     monkeypatch.setattr("monai_phiseg.threads.VOXELS_AT_ONCE", at_once)
     masks = np.zeros((3, 9, 9), np.uint8)
     masks[:2, 1:4, 1:4], masks[1, 6, 6] = 1, 1
-    pooled = pool_shapes([shape_statistics(masks)])
+    pooled = pool_shapes([shape_statistics(torch.from_numpy(masks))])
     assert pooled == pytest.approx(
         {"empty": 1 / 3, "components": 1.5, "perimeter": 14, "area_spread": np.std([9, 10, 0], ddof=1)}
     )

@@ -13,7 +13,7 @@ from monai.bundle import ConfigParser
 from monai.data import MetaTensor
 
 from monai_phiseg import api
-from monai_phiseg.analysis.scoring import METRICS, score_case
+from monai_phiseg.analysis.scoring import METRICS, score_case, score_means
 from monai_phiseg.data.plan import Planner
 from monai_phiseg.engines import TrainedModel, evaluator
 from monai_phiseg.engines.config import read_config, template
@@ -126,7 +126,8 @@ def test_a_whole_scan_is_scored_on_the_object_at_its_point(annotated, tmp_path):
 
 
 @pytest.mark.parametrize("spacing", [[], [0.8, 0.8, 4.0]])
-def test_a_whole_scan_is_scored_and_shown_with_all_of_its_voxels(annotated, tmp_path, spacing):
+def test_a_whole_scan_is_scored_and_shown_with_all_of_its_voxels(annotated, tmp_path, monkeypatch, spacing):
+    monkeypatch.setattr(evaluator, "SLAB", 50_000)
     mask = read_scan(tmp_path / "one.nii")
     marked, (x, y, z) = mask.array.copy(), np.argwhere(mask.array).mean(0).astype(int)
     marked[x : x + 150, y, z] = 1  # far beyond what the model sees
@@ -142,7 +143,7 @@ def test_a_whole_scan_is_scored_and_shown_with_all_of_its_voxels(annotated, tmp_
     maps = background_moments(2).view(4, 1, 1, 1).repeat(1, *marked.shape)
     seen = overlap(prepared.model_grid, prepared.grid)
     maps[:, *seen] = regrid(moments, prepared.model_grid, prepared.grid.cropped(seen))
-    expected = score_case(samples, raters, maps, 2)
+    expected = score_case(samples, raters, score_means([maps], raters, 2), 2, 2)
     for row, whole in zip(rows(tmp_path / "scores/cases.csv"), expected, strict=True):
         assert [float(row[name] or "nan") for name in METRICS] == pytest.approx(
             [whole[name] for name in METRICS], abs=1e-4, nan_ok=True

@@ -26,7 +26,7 @@ def test_a_trained_models_samples_are_whole_shapes_that_beat_its_mean(demo):
         samples = segmenter.sample(phantom.volume(rng), seed=seed)[..., 0]
         mean = SummariseSamples(3)(samples).consensus
         scores.append([compute_ged(each[None], raters, 3, unbiased=True).item() for each in (samples, mean)])
-        shapes.append([shape_statistics(masks.numpy() == 2) for masks in (samples, raters[0])])
+        shapes.append([shape_statistics(masks == 2) for masks in (samples, raters[0])])
     sampled, of_mean = np.mean(scores, axis=0)
     assert sampled < of_mean / 2
     ours, theirs = (pool_shapes(list(each)) for each in zip(*shapes, strict=True))

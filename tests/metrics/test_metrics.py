@@ -107,7 +107,8 @@ def test_masks_that_mostly_agree_score_alike_in_parts_of_any_size(seed, samples,
     whole = compute_sncc(softmax, torch.tensor(theirs))
     with mock.patch.object(functional, "_CHUNK", chunk):
         torch.testing.assert_close(compute_sncc(softmax, torch.tensor(theirs)), whole)
-        found = functional.pairwise_iou(torch.tensor(both), classes)
+        ours = torch.tensor(np.asfortranarray(both[:, :samples], "f4"))
+        found = functional.pairwise_iou(ours, torch.tensor(theirs), num_classes=classes)
         dice = compute_mean_dice(torch.tensor(both[:, 0]), torch.tensor(theirs), classes)
     np.testing.assert_allclose(found, [[[iou(a, b, classes) for a in each] for b in each] for each in both], atol=1e-6)
     members = both[..., None] == np.arange(1, classes)
