@@ -205,6 +205,7 @@ def test_only_the_named_axes_are_mirrored():
 def test_the_summary_equals_counting():
     samples = torch.randint(3, (7, 6, 5, 20), dtype=torch.uint8)
     samples[:, :2] = 0
+    samples[..., :8] &= 2  # a slab without class 1
     consensus, probability, uncertainty = T.SummariseSamples(3)(samples)
     shares = np.stack([(samples.numpy() == index).mean(0) for index in range(3)])
     np.testing.assert_array_equal(consensus[0], shares.argmax(0))
