@@ -123,17 +123,17 @@ def _intersections(groups: Sequence[Tensor], num_classes: int) -> Tensor:
     dtype = torch.uint8 if num_classes <= 256 else torch.int32
     with torch.autocast(first.device.type, enabled=False):
         for parts in _in_parts(_CHUNK, *(plain(group).permute(0, 1, *axes) for group in groups)):
-            part = torch.cat([each.to(first.device, dtype) for each in parts], dim=1).flatten(2)
+            part, is_sparse = torch.cat([each.to(first.device, dtype) for each in parts], dim=1).flatten(2), False
             if not part.is_cuda:  # most voxels are the same in every mask, and need no product
                 highest = part.amax(1)
                 is_disputed = (highest != part.amin(1)).any(0)
-                if 2 * is_disputed.count_nonzero() < len(is_disputed):
+                if is_sparse := bool(2 * is_disputed.count_nonzero() < len(is_disputed)):
                     part = _columns(part, is_disputed)
                     agreed = [image.bincount(minlength=num_classes)[1:] for image in highest * ~is_disputed]
                     both += torch.stack(agreed, dim=1)[..., None, None]
             for index in range(1, num_classes):
                 member = part == index
-                if num_classes > 2 and not part.is_cuda:  # and few of the rest hold any one class
+                if is_sparse and num_classes > 2:  # and few of the rest hold any one class
                     member = _columns(member, member.view(torch.uint8).amax((0, 1)))
                 weights = member.float()
                 both[index - 1] += weights @ weights.mT
