@@ -24,10 +24,11 @@ def main() -> None:
     chance = torch.stack([squares, 1.1 - squares]).mul(25).softmax(0)
     raters, slabs = balls[::25], torch.cat([chance, (chance + 1e-8).log()]).split(16, dim=1)
 
-    def score() -> None:
-        score_case(balls, raters, score_means(slabs, raters, 3), 3, 2)
+    def score(dims: int) -> None:
+        score_case(balls, raters, score_means(slabs, raters, dims), dims, 2)
 
-    show("score 100 balls in 320x320x200 against four", seconds(score, 1, 0))
+    show("score 100 balls in 320x320x200 against four", seconds(partial(score, 3), 1, 0))
+    show("the same, slice by slice", seconds(partial(score, 2), 1, 0))
     for classes in (2, 10):
         organs = torch.zeros(4, *GRID.shape, dtype=torch.uint8)
         for index, centre in enumerate(np.random.default_rng(0).uniform(-0.65, 0.65, (classes - 1, 3)), 1):

@@ -118,6 +118,10 @@ def compute_mean_dice(prediction: Tensor, raters: Tensor, num_classes: int = 2) 
 def _intersections(groups: Sequence[Tensor], num_classes: int) -> Tensor:
     """[C-1, B, M, M]: how many voxels of each foreground class each two of the groups' label maps share."""
     first, count = groups[0], sum(group.shape[1] for group in groups)
+    step = max(1, _CHUNK // 16 // (count * first[0, 0].numel()))
+    if len(first) > step and not first.is_cuda:  # each image is disputed in other places
+        batches = zip(*(group.split(step) for group in groups), strict=True)
+        return torch.cat([_intersections(batch, num_classes) for batch in batches], dim=1)
     axes = sorted(range(2, first.dim()), key=lambda axis: (first.shape[axis] == 1, -first.stride()[axis]))
     both = torch.zeros(num_classes - 1, len(first), count, count, dtype=torch.float64, device=first.device)
     dtype = torch.uint8 if num_classes <= 256 else torch.int32
