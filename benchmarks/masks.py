@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import torch
+from organs import organs
 from timing import seconds, show
 
 from monai_phiseg.analysis.scoring import score_case, score_means
@@ -12,14 +13,8 @@ from monai_phiseg.transforms.grid import Grid, regrid_labels
 GRID = Grid(np.eye(4), (320, 320, 200))
 
 
-def squares_from(centre: np.ndarray) -> torch.Tensor:
-    """Each voxel's squared distance, where every axis runs from -1 to 1."""
-    axes = (np.linspace(-1, 1, length) - at for length, at in zip(GRID.shape, centre, strict=True))
-    return torch.from_numpy(sum(np.ix_(*(axis.astype("f4") ** 2 for axis in axes))))
-
-
 def main() -> None:
-    squares = squares_from(np.zeros(3))
+    squares = torch.from_numpy(sum(np.ix_(*(np.linspace(-1, 1, length).astype("f4") ** 2 for length in GRID.shape))))
     balls = torch.stack([(squares < 0.5 + index / 1000).byte() for index in range(100)])
     chance = torch.stack([squares, 1.1 - squares]).mul(25).softmax(0)
     raters, slabs = balls[::25], torch.cat([chance, (chance + 1e-8).log()]).split(16, dim=1)
@@ -30,8 +25,6 @@ def main() -> None:
     show("score 100 balls in 320x320x200 against four", seconds(partial(score, 3), 1, 0))
     show("the same, slice by slice", seconds(partial(score, 2), 1, 0))
     for classes in (2, 10):
-        organs = torch.zeros(4, *GRID.shape, dtype=torch.uint8)
-        for index, centre in enumerate(np.random.default_rng(0).uniform(-0.65, 0.65, (classes - 1, 3)), 1):
-            organs[:, squares_from(centre) < 0.1] = index
-        resample = partial(regrid_labels, organs, GRID, GRID.resized(np.array([512, 512, 300])))
-        show(f"resample a map of {classes} classes to 512x512x300", seconds(resample, 1, 0) / len(organs))
+        maps = torch.from_numpy(organs(GRID.shape, classes)).repeat(4, 1, 1, 1)
+        resample = partial(regrid_labels, maps, GRID, GRID.resized(np.array([512, 512, 300])))
+        show(f"resample a map of {classes} classes to 512x512x300", seconds(resample, 1, 0) / len(maps))

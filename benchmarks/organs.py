@@ -18,10 +18,10 @@ CLASSES = 16
 
 
 @cache
-def organs(shape: tuple[int, ...]) -> np.ndarray:
+def organs(shape: tuple[int, ...], classes: int = CLASSES) -> np.ndarray:
     """Balls in the same places, whatever the shape."""
     labels = np.zeros(shape, "u1")
-    for index, centre in enumerate(np.random.default_rng(0).uniform(-0.6, 0.6, (CLASSES - 1, 3)), 1):
+    for index, centre in enumerate(np.random.default_rng(0).uniform(-0.6, 0.6, (classes - 1, 3)), 1):
         axes = ((np.arange(n, dtype="f4") * 2 + 1) / n - 1 - at for n, at in zip(shape, centre, strict=True))
         labels[sum(np.ix_(*(axis**2 for axis in axes))) < 0.08] = index
     return labels

@@ -51,7 +51,8 @@ def score_means(slabs: Iterable[Tensor], raters: Tensor, spatial_dims: int, left
     sncc, calibration, start = SnccSums(left_out), np.zeros((3, BINS)), 0
     chosen = torch.empty_like(raters[:1])
     for slab in slabs:
-        (mean, mean_log), rows = slab.chunk(2), slice(start, start := start + slab.shape[1])
+        (mean, mean_log), rows = slab.chunk(2), slice(start, start + slab.shape[1])
+        start = rows.stop
         sncc.add(*(as_images(each, spatial_dims) for each in (mean, mean_log, raters[:, rows])))
         calibration += calibration_sums(mean, raters[:, rows])
         chosen[:, rows] = likeliest(mean[None, None])[0]

@@ -31,9 +31,8 @@ def study_levels(
             scores.append([float(ged_from_iou(iou, SAMPLES).sum()), float(diversity.sum())])
         sums[f"ged_{name}"], sums[f"diversity_{name}"] = np.transpose(scores)
     sums["samples"] = sums["raters"] = 0
-    for ours, theirs in zip(
-        *(masks.numpy() for masks in around_findings(samples[:SAMPLES], raters, dims)), strict=True
-    ):
+    drawn, marked = around_findings(samples[:SAMPLES], raters, dims)
+    for ours, theirs in zip(drawn.numpy(), marked.numpy(), strict=True):
         votes = (theirs > 0).sum(0)
         for name, group in (("samples", ours), ("raters", theirs)):
             sums[name] = sums[name] + deviation_sums(group, 2 * votes > votes.max())

@@ -160,16 +160,19 @@ class Segmenter:
             return self.draw(prepared, num_samples, seed, **options)
         image = plain(prepared.data["image"])
         shifts = self.inferer.presence_shifts(image, self.network)
-        depth, volumes = image.shape[-1], {}
+
+        def slice_after_slice(count: int, dtype: torch.dtype) -> Tensor:
+            return image.new_empty((count, image.shape[-1], *image.shape[1:-1]), dtype=dtype).movedim(1, -1)
+
+        labels = slice_after_slice(num_samples, torch.uint8)
+        moments = slice_after_slice(2 * self.network.out_channels, torch.float32) if options.get("moments") else None
         for z, x in enumerate(image.split(1, dim=-1)):
             shift = None if shifts is None else shifts[z]
             drawn = self.inferer.draw(x, self.network, num_samples, seed + z, shifts=shift, **options)
-            for name, maps in drawn._asdict().items():
-                if maps is not None:
-                    if name not in volumes:
-                        volumes[name] = maps.new_empty(len(maps), depth, *maps.shape[1:-1]).movedim(1, -1)
-                    volumes[name][..., z] = maps[..., 0]
-        return Drawn(volumes["labels"], volumes.get("moments"))
+            labels[..., z : z + 1] = drawn.labels
+            if moments is not None and drawn.moments is not None:
+                moments[..., z : z + 1] = drawn.moments
+        return Drawn(labels, moments)
 
     def unfiltered(self, prepared: Prepared, labels: Tensor) -> Tensor:
         """Samples as the network drew them, on the `upright` grid. Do not use `labels` afterwards."""
