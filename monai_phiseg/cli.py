@@ -1,10 +1,14 @@
 """Arguments and printing. Nothing heavy is imported until a command runs, so help and usage errors are instant."""
 
 import argparse
+import gc
 import io
 import signal
 import sys
 from collections.abc import Sequence
+from functools import cache
+from importlib import import_module
+from types import ModuleType
 from typing import Any, NoReturn
 
 from monai_phiseg import __version__
@@ -93,6 +97,17 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+@cache
+def _api() -> ModuleType:
+    """Imported out of the garbage collector's sight. It would search all of torch as it loads, and again at exit."""
+    gc.disable()
+    try:
+        return import_module("monai_phiseg.api")
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(_parser().parse_args(argv))
     command, debug = arguments.pop("command"), arguments.pop("debug", False)
@@ -100,9 +115,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that unfinished outputs are removed
     try:
-        from monai_phiseg import api
-
-        getattr(api, command)(**arguments)
+        getattr(_api(), command)(**arguments)
     except (InputError, OSError) as error:
         if debug:
             raise
