@@ -1,12 +1,16 @@
 """What several test files share."""
 
 import csv
+import io
 import json
 import os
+import runpy
 import socket
 import subprocess
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -49,6 +53,14 @@ def python(*arguments, processes=1, **options):
     threads = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""} if launcher else {}
     command = [sys.executable, *launcher, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300, env=os.environ | threads, **options)
+
+
+def example(name, *arguments):
+    """What a script prints. It runs in this process, since a new one spends seconds on the imports."""
+    path = str(ROOT / "examples" / name)
+    with mock.patch("sys.argv", [path, *map(str, arguments)]), redirect_stdout(io.StringIO()) as printed:
+        runpy.run_path(path, run_name="__main__")
+    return printed.getvalue()
 
 
 def rows(path):

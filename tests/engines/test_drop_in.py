@@ -3,7 +3,7 @@
 import lightning
 import pytest
 import torch
-from common import ROOT, python, small
+from common import example, small
 from monai.data import DataLoader, MetaTensor
 from monai.engines import SupervisedTrainer
 from monai.handlers import MeanDice, from_engine
@@ -11,6 +11,7 @@ from monai.inferers import sliding_window_inference
 from monai.metrics import DiceMetric
 from monai.networks import one_hot
 from monai.transforms import AsDiscreted
+from monai.utils import set_determinism
 from torch.nn import functional as F
 
 from monai_phiseg import PHiSeg, PHiSegLoss
@@ -111,11 +112,11 @@ def test_torch_compile_gives_the_eager_gradients():
 
 
 @pytest.mark.parametrize("switch", [[], ["--unet"]])
-def test_the_example_runs_either_way(tmp_path, switch):
+def test_the_example_runs_either_way(tmp_path, request, switch):
+    request.addfinalizer(lambda: set_determinism(None))  # the example sets it for the whole process
     write_phantoms(tmp_path, (3, 0, 0), (20, 20, 20), raters=1)
     for source, folder in (("image", "images"), ("rater0", "labels")):
         (tmp_path / folder).mkdir()
         for path in tmp_path.glob(f"training_*/{source}.nii.gz"):
             path.rename(tmp_path / folder / f"{path.parent.name}.nii.gz")
-    result = python(ROOT / "examples/train_3d.py", tmp_path, "--steps", 2, *switch)
-    assert result.stdout.startswith("Dice 0."), result.stderr
+    assert example("train_3d.py", tmp_path, "--steps", 2, *switch).startswith("Dice 0.")

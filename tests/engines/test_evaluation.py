@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from common import QUICK, ROOT, python, rows
+from common import QUICK, example, rows
 from scipy import stats
 from scipy.spatial.distance import pdist
 
@@ -88,8 +88,7 @@ def test_compare_pairs_the_cases_and_refuses_other_ones(demo, tmp_path):
 
 
 def test_the_cup_to_disc_interval_covers_the_simulated_raters(demo):
-    result = python(ROOT / "examples/cup_to_disc.py", demo / "model")
-    assert 0.8 < float(result.stdout.split()[-1]) < 0.98, result.stderr
+    assert 0.8 < float(example("cup_to_disc.py", demo / "model").split()[-1]) < 0.98
 
 
 def test_a_volume_is_shown_at_its_most_marked_slice_with_samples_and_raters_in_register(tmp_path):

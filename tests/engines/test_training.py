@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pytest
 import torch
-from common import QUICK, TRAIN, flags, python, rows, weights
-from monai.bundle import ConfigParser
+from common import QUICK, TRAIN, rows, weights
+from monai.bundle import ConfigParser, run
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from monai_phiseg import PHiSeg, api
@@ -57,8 +57,7 @@ def test_monai_bundle_run_repeats_a_training_and_evaluates_and_predicts(phantoms
             {"bundle_root": again, "dataset_dir": phantoms.parent / "test_000/image.nii.gz", "output_dir": tmp_path},
         ),
     ):
-        result = python("-m", "monai.bundle", "run", "--config_file", config, *flags(settings))
-        assert result.returncode == 0, result.stderr
+        run(config_file=str(config), logging_file=False, **settings)
     if not torch.cuda.is_available():
         torch.testing.assert_close(weights(again), weights(first))
     assert len(rows(tmp_path / "scores/cases.csv")) == 3
