@@ -6,7 +6,6 @@ import io
 import signal
 import sys
 from collections.abc import Sequence
-from functools import cache
 from importlib import import_module
 from types import ModuleType
 from typing import Any, NoReturn
@@ -97,12 +96,13 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-@cache
-def _api() -> ModuleType:
-    """Imported out of the garbage collector's sight. It would search all of torch as it loads, and again at exit."""
+def _import_unseen(name: str) -> ModuleType:
+    """Keep a first import from the garbage collector, which would search all of torch as it loads and again at exit."""
+    if name in sys.modules:
+        return sys.modules[name]
     gc.disable()
     try:
-        return import_module("monai_phiseg.api")
+        return import_module(name)
     finally:
         gc.freeze()
         gc.enable()
@@ -115,7 +115,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that unfinished outputs are removed
     try:
-        getattr(_api(), command)(**arguments)
+        getattr(_import_unseen("monai_phiseg.api"), command)(**arguments)
     except (InputError, OSError) as error:
         if debug:
             raise

@@ -1,4 +1,5 @@
 import ast
+import gc
 import shutil
 import zipfile
 from graphlib import TopologicalSorter
@@ -41,6 +42,16 @@ def test_imports_run_one_way():
 def test_help_and_the_top_level_import_nothing_heavy():
     result = python("-c", "import sys, monai_phiseg.cli; print({'torch', 'numpy', 'monai'} & set(sys.modules))")
     assert result.stdout.strip() == "set()"
+
+
+def test_a_command_keeps_only_its_imports_from_the_garbage_collector():
+    script = (
+        "import gc; from monai_phiseg import cli; cli.main(['bundles']); print(gc.isenabled(), gc.get_freeze_count())"
+    )
+    enabled, frozen = python("-c", script).stdout.split()[-2:]
+    assert enabled == "True" and int(frozen) > 100_000
+    before = gc.get_freeze_count()
+    assert cli.main(["bundles"]) == 0 and gc.get_freeze_count() <= before
 
 
 def test_the_commands_load_no_compiler_that_monai_does_not():
