@@ -90,6 +90,16 @@ def test_calibration_repairs_overconfident_intervals():
     assert calibrated["width"] < calibrated["fixed_ratio_width"]
 
 
+def test_a_factor_covers_too_little_with_two_samples_and_enough_with_the_least_that_it_asks():
+    rng = np.random.default_rng(0)
+    factor, fresh = intervals.calibrate(overconfident(rng, 400)), overconfident(rng, 1000)
+    two, least = (
+        intervals.assess((case._replace(samples=case.samples[:count]), factor) for case in fresh)["coverage"]
+        for count in (2, intervals.LEAST_SAMPLES)
+    )
+    assert two < 0.85 and least == pytest.approx(0.9, abs=0.025)
+
+
 def test_few_cases_stay_uncalibrated_and_empty_samples_are_left_out():
     assert intervals.calibrate(overconfident(np.random.default_rng(0), 8)) is None
     assert intervals.interval(np.zeros(4), 2.0) is None

@@ -44,7 +44,9 @@ def test_an_interval_from_few_samples_is_not_called_calibrated(demo, tmp_path):
     metrics = api.evaluate(
         demo / "phantoms", demo / "model", tmp_path / "scores", num_samples=2, **{"engine#interval_samples": 2}
     )
-    assert not metrics["measurements"]["volume"]["calibrated"] and metrics["measurements"]["volume"]["coverage"] < 0.8
+    few = metrics["measurements"]["volume"]
+    usual = json.loads((demo / "evaluation/metrics.json").read_text())["measurements"]["volume"]
+    assert usual["calibrated"] and not few["calibrated"] and few["coverage"] < usual["coverage"]
 
 
 def test_the_levels_study_shows_where_the_diversity_is(demo, tmp_path):
