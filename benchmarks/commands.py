@@ -70,8 +70,8 @@ class SampledOnce(SamplingInferer):
 def commands() -> None:
     for title, arguments in (
         ("--help", ("-m", "monai_phiseg", "--help")),
-        ("the imports, and exiting", ("-c", "import monai_phiseg.api")),
-        ("the same for MONAI alone", ("-c", "import monai")),
+        ("a command that only imports and exits", ("-m", "monai_phiseg", "bundles")),
+        ("importing MONAI alone", ("-c", "import monai")),
     ):
         show(title, seconds(partial(subprocess.run, [sys.executable, *arguments], capture_output=True, check=True)))
     with tempfile.TemporaryDirectory() as name:
