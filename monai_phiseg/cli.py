@@ -6,7 +6,6 @@ import io
 import signal
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 from types import ModuleType
 from typing import Any, NoReturn
 
@@ -96,16 +95,17 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _import_unseen(name: str) -> ModuleType:
+def _import_api() -> ModuleType:
     """Keep a first import from the garbage collector, which would search all of torch as it loads and again at exit."""
-    if name in sys.modules:
-        return sys.modules[name]
+    if loaded := sys.modules.get("monai_phiseg.api"):
+        return loaded
     gc.disable()
     try:
-        return import_module(name)
+        from monai_phiseg import api
     finally:
         gc.freeze()
         gc.enable()
+    return api
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -115,7 +115,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that unfinished outputs are removed
     try:
-        getattr(_import_unseen("monai_phiseg.api"), command)(**arguments)
+        getattr(_import_api(), command)(**arguments)
     except (InputError, OSError) as error:
         if debug:
             raise
