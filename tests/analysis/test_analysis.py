@@ -81,18 +81,13 @@ def overconfident(rng, count):
     return [intervals.Measured(np.exp(rng.normal(3, s / 2, 32)), np.exp(rng.normal(3, s, 3))) for s in spreads]
 
 
-def test_calibration_repairs_overconfident_intervals():
+def test_calibration_repairs_overconfident_intervals_given_enough_samples():
     rng = np.random.default_rng(0)
     factor, fresh = intervals.calibrate(overconfident(rng, 400)), overconfident(rng, 1000)
     assert intervals.assess((case, None) for case in fresh)["coverage"] < 0.65
     calibrated = intervals.assess((case, factor) for case in fresh)
     assert calibrated["coverage"] == pytest.approx(0.9, abs=0.025)
     assert calibrated["width"] < calibrated["fixed_ratio_width"]
-
-
-def test_a_factor_covers_too_little_with_two_samples_and_enough_with_the_least_that_it_asks():
-    rng = np.random.default_rng(0)
-    factor, fresh = intervals.calibrate(overconfident(rng, 400)), overconfident(rng, 1000)
     two, least = (
         intervals.assess((case._replace(samples=case.samples[:count]), factor) for case in fresh)["coverage"]
         for count in (2, intervals.LEAST_SAMPLES)
